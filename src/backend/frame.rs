@@ -1,0 +1,129 @@
+//! The coordinates that kernels compute in, and the way back from them.
+//!
+//! Kernels see u = (x − shift)·scale. The shift is a median, so it is a stored value that outliers cannot move, and
+//! products of u do not cancel. The scale is a power of two, so it is exact, and squares of u stay in range.
+
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use super::reply::{Gradient, Moments, Scatter};
+use super::rows::{RowData, uniform};
+use crate::real::View;
+
+/// The median of this many rows lies within about a quarter of a deviation of the centre.
+const PROBES: usize = 31;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub shift: Vec<f64>,
+    pub scale: Vec<f64>,
+    /// Kernels see weights divided by this power of two.
+    pub weight_unit: f64,
+}
+
+/// The largest power of two not above a positive `value`, within 2^±`limit`.
+fn power_of_two(value: f64, limit: i64) -> f64 {
+    let exponent = ((value.to_bits() >> 52) as i64 - 1023).clamp(-limit, limit);
+    f64::from_bits(((exponent + 1023) as u64) << 52)
+}
+
+/// Rows spread over the matrix in proportion to their weight.
+fn probe_rows(rows: usize, weights: Option<&[f64]>) -> Vec<usize> {
+    let position = |i: usize| (i as f64 + uniform(i as u64)) / PROBES as f64;
+    let Some(weights) = weights else {
+        let spread = (0..PROBES).map(|i| (position(i) * rows as f64) as usize);
+        return if rows <= PROBES { (0..rows).collect() } else { spread.collect() };
+    };
+    let step = 4096;
+    let sums: Vec<f64> = weights.par_chunks(step).with_min_len(16).map(|part| part.iter().sum()).collect();
+    let total: f64 = sums.iter().sum();
+    let locate = |parts: &[f64], left: &mut f64| {
+        parts.iter().position(|&part| {
+            let found = *left < part;
+            *left -= if found { 0.0 } else { part };
+            found
+        })
+    };
+    let find = |i: usize| {
+        let mut left = position(i) * total;
+        let start = locate(&sums, &mut left)? * step;
+        Some(start + locate(&weights[start..], &mut left)?)
+    };
+    (0..PROBES).filter_map(find).collect()
+}
+
+impl Frame {
+    pub fn of(x: View<'_>, data: &RowData<'_>) -> Self {
+        let (rows, columns) = x.dim();
+        let probes = probe_rows(rows, data.weights);
+        let limit = x.precision().pick(120, 500);
+        let column = |values: &mut Vec<f64>, j: usize| {
+            values.clear();
+            values.extend(probes.iter().map(|&row| x.get(row, j)).filter(|v| v.is_finite()));
+            if values.is_empty() {
+                // Mostly missing: any stored value is nearer the centre than 0 is.
+                return ((0..rows).map(|row| x.get(row, j)).find(|v| v.is_finite()).unwrap_or(0.0), 1.0);
+            }
+            values.sort_unstable_by(f64::total_cmp);
+            let at = |quarters: usize| values[(values.len() - 1) * quarters / 4];
+            let spreads = [at(3) - at(1), at(2).abs(), at(4) - at(0)];
+            (at(2), 1.0 / power_of_two(spreads.into_iter().find(|&s| s > 0.0).unwrap_or(1.0), limit))
+        };
+        let (shift, scale) =
+            (0..columns).into_par_iter().with_min_len(256).map_init(Vec::new, column).unzip();
+        let typical = probes.iter().map(|&row| data.weight(row)).fold(0.0, f64::max);
+        Self { shift, scale, weight_unit: if typical > 0.0 { power_of_two(typical, 1000) } else { 1.0 } }
+    }
+
+    /// From Σ s, Σ s·u and Σ s·u² of each column.
+    pub fn moments(&self, weight: &[f64], sums: &[f64], squares: &[f64]) -> Moments {
+        let mut out = Moments::empty(self.shift.len());
+        for j in (0..self.shift.len()).filter(|&j| weight[j] > 0.0) {
+            let mean = sums[j] / weight[j];
+            let centred = squares[j] - mean * sums[j];
+            out.weight[j] = weight[j] * self.weight_unit;
+            out.mean[j] = self.shift[j] + mean / self.scale[j];
+            out.squares[j] = not_negative(centred) / self.scale[j] / self.scale[j] * self.weight_unit;
+        }
+        out
+    }
+
+    /// From Σ s, Σ s·u and the lower triangle of Σ s·uuᵀ.
+    pub fn scatter(&self, weight: f64, sums: &[f64], mut matrix: Array2<f64>) -> Scatter {
+        let p = self.shift.len();
+        let mean: Vec<f64> =
+            sums[..p].iter().map(|sum| if weight > 0.0 { sum / weight } else { 0.0 }).collect();
+        let unscale: Vec<f64> = self.scale.iter().map(|scale| 1.0 / scale).collect();
+        let flat = crate::real::flat_mut(&mut matrix);
+        flat.par_chunks_mut(p).enumerate().with_min_len(256).for_each(|(i, row)| {
+            let factor = unscale[i] * self.weight_unit;
+            for j in 0..=i {
+                row[j] = (row[j] - sums[i] * mean[j]) * unscale[j] * factor;
+            }
+            row[i] = not_negative(row[i]);
+        });
+        for band in super::tree::steps(0..p, 16) {
+            for j in 0..band.end {
+                (band.start.max(j + 1)..band.end).for_each(|i| flat[j * p + i] = flat[i * p + j]);
+            }
+        }
+        let mean = (0..p).map(|j| self.shift[j] + mean[j] * unscale[j]).collect();
+        Scatter { weight: weight * self.weight_unit, mean, matrix }
+    }
+
+    /// From sums of residual × (x − shift) to those about `origin`.
+    pub fn gradient(&self, mut sums: Gradient, origin: &[f64]) -> Gradient {
+        for (mut row, &residual) in sums.coef.rows_mut().into_iter().zip(&sums.bias) {
+            for ((v, shift), origin) in row.iter_mut().zip(&self.shift).zip(origin) {
+                *v = (*v + residual * (shift - origin)) * self.weight_unit;
+            }
+        }
+        sums.loss.iter_mut().chain(&mut sums.bias).for_each(|v| *v *= self.weight_unit);
+        sums
+    }
+}
+
+/// Clears a rounding error below zero, but keeps NaN, which `max` would hide.
+fn not_negative(value: f64) -> f64 {
+    if value < 0.0 && value.is_finite() { 0.0 } else { value }
+}

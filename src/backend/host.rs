@@ -1,0 +1,57 @@
+//! What every pass needs from the calling process: threads, an instruction set and someone to report to.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::SimdLevel;
+use crate::error::{Error, Result};
+
+/// Given to the progress callback before each pass.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The kind of pass about to run.
+    pub pass: &'static str,
+    /// Passes over all rows that this call has started before it.
+    pub passes: usize,
+}
+
+pub(crate) type Callback = Arc<dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Host {
+    /// 0 leaves the count to rayon.
+    pub threads: usize,
+    pub simd: SimdLevel,
+    pub callback: Option<Callback>,
+}
+
+impl Default for Host {
+    fn default() -> Self {
+        Self { threads: 0, simd: SimdLevel::best(), callback: None }
+    }
+}
+
+impl Host {
+    /// Runs `work` on this host's threads.
+    pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        pool(self.threads)?.install(work)
+    }
+}
+
+/// Pools are kept by process, because a forked child inherits a pool but none of its threads.
+fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
+    type Pools = HashMap<(u32, usize), Arc<ThreadPool>>;
+    static POOLS: Mutex<Option<Pools>> = Mutex::new(None);
+    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+    let (pools, key) = (pools.get_or_insert_default(), (std::process::id(), threads));
+    if let Some(pool) = pools.get(&key) {
+        return Ok(pool.clone());
+    }
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("eigenfit-{i}")).build();
+    let pool = pool.map_err(|error| Error::Backend(format!("could not start threads: {error}")))?;
+    Ok(pools.entry(key).or_insert(Arc::new(pool)).clone())
+}

@@ -1,0 +1,72 @@
+//! The seam between solvers and rows.
+//!
+//! Solvers see a matrix only through [`Backend::run`]: a serialisable [`Request`] goes in, a small [`Reply`] comes
+//! out, and the replies of two blocks of rows [merge](Reply::merge). A backend that forwards requests to files or to
+//! other machines therefore needs no numerics of its own.
+
+pub(crate) mod cpu;
+mod frame;
+mod host;
+mod passes;
+mod reference;
+mod reply;
+mod request;
+pub(crate) mod rows;
+pub(crate) mod tree;
+
+use serde::{Deserialize, Serialize};
+
+pub use cpu::SimdLevel;
+pub(crate) use host::Host;
+pub use host::Progress;
+pub use passes::{Passes, Report};
+pub use reference::Reference;
+pub use reply::{Census, Evaluation, Gradient, Moments, Reply, Sample, Scatter};
+pub use request::{Affine, Batch, Loss, Pass, Request, Target, Weighting};
+pub use rows::RowData;
+
+use crate::error::Result;
+use crate::real::Precision;
+
+/// What a backend holds, and where.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Info {
+    /// Rows of X.
+    pub rows: usize,
+    /// Columns of X.
+    pub columns: usize,
+    /// The arithmetic of its passes, unless a request asks for more.
+    pub precision: Precision,
+    /// `cpu`, or `gpu` and the adapter's name.
+    pub device: String,
+    /// Why work meant for the GPU ran on the CPU, if any did.
+    pub moved_to_cpu: Option<String>,
+}
+
+/// A matrix, with its labels, weights and groups, that can run passes.
+pub trait Backend: Send + Sync {
+    /// Its shape and place.
+    fn info(&self) -> Info;
+
+    /// Runs one pass over all its rows.
+    fn run(&self, request: &Request) -> Result<Reply>;
+
+    /// The rows as mapped by `view`, computed once and kept. `None` leaves it to [`Request::view`].
+    fn materialise(&self, _view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
+        Ok(None)
+    }
+}
+
+impl<B: Backend + ?Sized> Backend for &B {
+    fn info(&self) -> Info {
+        (**self).info()
+    }
+
+    fn run(&self, request: &Request) -> Result<Reply> {
+        (**self).run(request)
+    }
+
+    fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
+        (**self).materialise(view)
+    }
+}

@@ -1,0 +1,183 @@
+//! What travels with a block of rows, and the two passes that need little else: census and sample.
+
+use std::ops::Range;
+
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use super::reply::{Census, Sample};
+use super::request::Weighting;
+use super::tree::{reduce_tree, split_evenly};
+use crate::error::{Error, Result, expect_count};
+use crate::real::{Real, View, either};
+
+/// Labels, weights and groups of a block of rows. A missing one reads as class 0, weight 1, group 0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowData<'a> {
+    /// Each row's class, below `n_classes`.
+    pub labels: Option<&'a [u32]>,
+    /// The number of classes in the whole matrix.
+    pub n_classes: usize,
+    /// Each row's weight.
+    pub weights: Option<&'a [f64]>,
+    /// Each row's group, below `n_groups`. Rows of a group belong to the same folds.
+    pub groups: Option<&'a [u32]>,
+    /// The number of groups in the whole matrix.
+    pub n_groups: usize,
+    /// Where the block starts in the whole matrix.
+    pub first_row: usize,
+}
+
+pub(crate) fn check_weights(weights: &[f64], rows: usize) -> Result<()> {
+    expect_count("number of sample weights", rows, weights.len())?;
+    match weights.par_iter().with_min_len(1 << 16).position_first(|w| !(w.is_finite() && *w >= 0.0)) {
+        Some(row) => Err(Error::Weight { row, value: weights[row] }),
+        None => Ok(()),
+    }
+}
+
+impl<'a> RowData<'a> {
+    /// Class numbers, each below `n_classes`.
+    pub fn labelled(labels: &'a [u32], n_classes: usize) -> Self {
+        Self { labels: Some(labels), n_classes, ..Self::default() }
+    }
+
+    /// The data of some of the rows.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self {
+            labels: self.labels.map(|all| &all[range.clone()]),
+            weights: self.weights.map(|all| &all[range.clone()]),
+            groups: self.groups.map(|all| &all[range.clone()]),
+            first_row: self.first_row + range.start,
+            ..*self
+        }
+    }
+
+    #[inline]
+    pub(crate) fn label(&self, row: usize) -> u32 {
+        self.labels.map_or(0, |labels| labels[row])
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, row: usize) -> u32 {
+        self.groups.map_or(0, |groups| groups[row])
+    }
+
+    #[inline]
+    pub(crate) fn weight(&self, row: usize) -> f64 {
+        self.weights.map_or(1.0, |weights| weights[row])
+    }
+
+    #[inline]
+    pub(crate) fn weighted(&self, row: usize, weighting: &Weighting) -> f64 {
+        self.weight(row) * weighting.factor(self.group(row), self.label(row))
+    }
+
+    /// Writes the weights of rows `start..`, times `scale`.
+    pub(crate) fn fill_weights<T: Real>(
+        &self,
+        start: usize,
+        weighting: &Weighting,
+        scale: f64,
+        out: &mut [T],
+    ) {
+        let factors = (&weighting.by_group[..], &weighting.by_class[..], self.weights, self.groups);
+        match factors {
+            ([], [], None, _) => out.fill(T::of(scale)),
+            ([], [], Some(weights), _) => {
+                out.iter_mut().zip(&weights[start..]).for_each(|(o, w)| *o = T::of(w * scale))
+            }
+            (table @ [_, ..], [], None, Some(groups)) => {
+                let factor = |group: u32| table.get(group as usize).copied().unwrap_or(1.0);
+                out.iter_mut()
+                    .zip(&groups[start..])
+                    .for_each(|(o, &group)| *o = T::of(factor(group) * scale));
+            }
+            _ => out
+                .iter_mut()
+                .zip(start..)
+                .for_each(|(o, row)| *o = T::of(self.weighted(row, weighting) * scale)),
+        }
+    }
+
+    pub(crate) fn check(&self, rows: usize) -> Result<()> {
+        for (what, codes, limit) in
+            [("labels", self.labels, self.n_classes), ("groups", self.groups, self.n_groups)]
+        {
+            let Some(codes) = codes else { continue };
+            expect_count(&format!("number of {what}"), rows, codes.len())?;
+            let largest = codes.par_chunks(1 << 18).map(|part| part.iter().fold(0, |m, &c| m.max(c))).max();
+            if let Some(code) = largest.filter(|&code| code as usize >= limit) {
+                return Err(Error::parameter(what, code, format!("each must be below {limit}")));
+            }
+        }
+        self.weights.map_or(Ok(()), |weights| check_weights(weights, rows))
+    }
+
+    /// Passes skip rows of weight 0, so those are checked for non-finite values here.
+    pub(crate) fn check_skipped(&self, x: View<'_>, allow_nan: bool) -> Result<()> {
+        let Some(weights) = self.weights else { return Ok(()) };
+        let is_bad = |v: f64| v.is_infinite() || (v.is_nan() && !allow_nan);
+        let bad = weights.par_iter().enumerate().with_min_len(1 << 14).any(|(row, &weight)| {
+            weight == 0.0 && either!(x, x => x.row(row).iter().any(|v| is_bad(v.f64())))
+        });
+        if bad { Err(x.blame(allow_nan)) } else { Ok(()) }
+    }
+
+    pub(crate) fn census(&self, rows: usize) -> Census {
+        let shape = (self.n_groups.max(1), self.n_classes.max(1));
+        let tally = |range: Range<usize>| {
+            let mut cells = vec![(0, 0.0); shape.0 * shape.1];
+            if let (None, None, None) = (self.labels, self.weights, self.groups) {
+                cells[0] = (range.len() as u64, range.len() as f64);
+                return cells;
+            }
+            for row in range {
+                let cell = &mut cells[self.group(row) as usize * shape.1 + self.label(row) as usize];
+                *cell = (cell.0 + u64::from(self.weight(row) > 0.0), cell.1 + self.weight(row));
+            }
+            cells
+        };
+        let parts = split_evenly(rows, (1 << 15).max(shape.0 * shape.1), 1);
+        let cells = reduce_tree(&parts, &tally, &|a, b| {
+            a.iter_mut().zip(b).for_each(|(a, b)| *a = (a.0 + b.0, a.1 + b.1))
+        });
+        Census {
+            rows: Array2::from_shape_fn(shape, |(g, c)| cells[g * shape.1 + c].0),
+            weight: Array2::from_shape_fn(shape, |(g, c)| cells[g * shape.1 + c].1),
+        }
+    }
+
+    pub(crate) fn sample(&self, x: View<'_>, rates: &[f64]) -> Result<Sample> {
+        expect_count("number of sampling rates", self.n_classes.max(1), rates.len())?;
+        let chance = |row: usize| (rates[self.label(row) as usize] * self.weight(row)).min(1.0);
+        let draw = |range: Range<usize>| -> Vec<usize> {
+            range.filter(|&row| uniform((self.first_row + row) as u64) < chance(row)).collect()
+        };
+        let kept = reduce_tree(&split_evenly(x.dim().0, 1 << 15, 1), &draw, &|a, b| a.extend(b));
+        Ok(Sample {
+            x: x.gather_as(x.precision(), kept.len(), |i| kept[i])?,
+            labels: kept.iter().map(|&row| self.label(row)).collect(),
+            groups: kept.iter().map(|&row| self.group(row)).collect(),
+            weights: kept.iter().map(|&row| self.weight(row) / chance(row)).collect(),
+            inflation: kept.iter().map(|&row| 1.0 / chance(row)).fold(1.0, f64::max),
+        })
+    }
+}
+
+/// A number in [0, 1) that depends only on `index`: the SplitMix64 generator, entered at that step.
+#[inline]
+pub(crate) fn uniform(index: u64) -> f64 {
+    let mut z = index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (((z ^ (z >> 31)) >> 11) as i64) as f64 / (1u64 << 53) as f64
+}
+
+impl Sample {
+    pub(crate) fn row_data(&self, census: &Census) -> RowData<'_> {
+        let (n_groups, n_classes) = census.rows.dim();
+        let (labels, weights, groups) = (Some(&*self.labels), Some(&*self.weights), Some(&*self.groups));
+        RowData { labels, n_classes, weights, groups, n_groups, first_row: 0 }
+    }
+}

@@ -1,0 +1,83 @@
+//! What estimators accept as X.
+
+use ndarray::{ArrayBase, ArrayRef2, Ix2};
+
+use crate::backend::{Passes, RowData};
+use crate::device::Device;
+use crate::error::Result;
+use crate::real::Real;
+
+/// About how much a call will compute, so that [`Device::auto`] can weigh an upload against it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    /// Reads of X.
+    pub passes: f64,
+    /// Multiply-adds for each element of X, over all passes.
+    pub products: f64,
+}
+
+impl Work {
+    /// One pass with this many multiply-adds for each element.
+    pub fn once(products: usize) -> Self {
+        Self { passes: 1.0, products: products as f64 }
+    }
+}
+
+/// Rows to fit or to predict: an ndarray matrix of `f32` or `f64` in any layout, or a wrapper of one.
+pub trait Data: Sync {
+    /// The type of the values, and of transforms and probabilities.
+    type Element: Real;
+
+    /// Readies the rows for passes on `device`, with `rows` beside them.
+    fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>>;
+
+    /// Rows and columns.
+    fn size(&self) -> (usize, usize);
+
+    /// The same rows, each counted as often as its weight says.
+    fn weighted<'a>(&'a self, weights: &'a [f64]) -> Weighted<'a, Self> {
+        Weighted { data: self, weights }
+    }
+}
+
+impl<T: Real> Data for ArrayRef2<T> {
+    type Element = T;
+
+    fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
+        device.prepare_for(T::view(self.view()), rows, work)
+    }
+
+    fn size(&self) -> (usize, usize) {
+        self.dim()
+    }
+}
+
+impl<T: Real, S: ndarray::Data<Elem = T> + Sync> Data for ArrayBase<S, Ix2> {
+    type Element = T;
+
+    fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
+        (**self).passes(device, rows, work)
+    }
+
+    fn size(&self) -> (usize, usize) {
+        self.dim()
+    }
+}
+
+/// Rows with sample weights. Made by [`Data::weighted`].
+pub struct Weighted<'a, D: ?Sized> {
+    data: &'a D,
+    weights: &'a [f64],
+}
+
+impl<D: Data + ?Sized> Data for Weighted<'_, D> {
+    type Element = D::Element;
+
+    fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
+        self.data.passes(device, RowData { weights: rows.weights.or(Some(self.weights)), ..rows }, work)
+    }
+
+    fn size(&self) -> (usize, usize) {
+        self.data.size()
+    }
+}
