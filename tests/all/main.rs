@@ -1,3 +1,6 @@
 //! Every integration test, in one binary so that the engine is linked once.
 
 mod common;
+mod files;
+mod metrics;
+mod split;
