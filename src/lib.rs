@@ -10,7 +10,9 @@ pub mod files;
 mod labels;
 pub mod metrics;
 mod real;
+mod solver;
 mod split;
+pub mod synthetic;
 mod threads;
 
 pub use data::{Data, Weighted, Work};

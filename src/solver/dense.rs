@@ -1,0 +1,227 @@
+//! Dense `f64` linear algebra. This is the only file that touches faer.
+//!
+//! faer's bits depend on its degree of parallelism, so the degree here depends on the shape alone.
+
+use faer::diag::DiagMut;
+use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
+use faer::linalg::cholesky::llt;
+use faer::linalg::evd::{self, ComputeEigenvectors};
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+
+use crate::error::{Error, Result};
+
+/// Multiply-adds below which a product is not worth another thread.
+const SERIAL_PRODUCT: usize = 1 << 22;
+
+fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {
+    // SAFETY: the pointer, shape and strides are those of a view that lives for 'a.
+    unsafe { MatRef::from_raw_parts(a.as_ptr(), a.nrows(), a.ncols(), a.strides()[0], a.strides()[1]) }
+}
+
+fn as_faer_mut<'a>(mut a: ArrayViewMut2<'a, f64>) -> MatMut<'a, f64> {
+    let ((rows, columns), strides) = (a.dim(), (a.strides()[0], a.strides()[1]));
+    // SAFETY: as above, and the view, which is consumed, was the only access to its elements.
+    unsafe { MatMut::from_raw_parts_mut(a.as_mut_ptr(), rows, columns, strides.0, strides.1) }
+}
+
+/// The parallelism for factoring a matrix of this order.
+fn parallelism(order: usize) -> Par {
+    if order < 384 { Par::Seq } else { Par::rayon((order / 128).next_power_of_two().min(64)) }
+}
+
+fn with_stack<R>(size: StackReq, work: impl FnOnce(&mut MemStack) -> R) -> Result<R> {
+    let mut buffer = MemBuffer::try_new(size).map_err(|_| Error::OutOfMemory { bytes: size.size_bytes() })?;
+    Ok(work(MemStack::new(&mut buffer)))
+}
+
+/// The matrix product a·b, row-major.
+pub(crate) fn product(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    add_product(out.view_mut(), 1.0, a, b);
+    out
+}
+
+/// Adds `factor`·a·b to `out`.
+pub(crate) fn add_product(
+    out: ArrayViewMut2<'_, f64>,
+    factor: f64,
+    a: ArrayView2<'_, f64>,
+    b: ArrayView2<'_, f64>,
+) {
+    // Large products are cut into at most about 128 pieces, each large enough to repay its packing.
+    let piece = (out.len().saturating_mul(a.ncols()) / 128).max(SERIAL_PRODUCT);
+    add_pieces(out, factor, a, b, piece);
+}
+
+fn add_pieces(
+    mut out: ArrayViewMut2<'_, f64>,
+    factor: f64,
+    a: ArrayView2<'_, f64>,
+    b: ArrayView2<'_, f64>,
+    piece: usize,
+) {
+    let ((m, n), k) = (out.dim(), a.ncols());
+    let half = |len: usize| (len / 2).next_multiple_of(8);
+    let add = |out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>| {
+        add_pieces(out, factor, a, b, piece)
+    };
+    if out.len().saturating_mul(k) <= piece {
+        // faer is fastest on a column-major result, which the transpose of ours is.
+        matmul(
+            as_faer_mut(out.reversed_axes()),
+            Accum::Add,
+            as_faer(b.t()),
+            as_faer(a.t()),
+            factor,
+            Par::Seq,
+        );
+    } else if k > 4 * m.max(n) {
+        let (a, b) = (a.split_at(Axis(1), half(k)), b.split_at(Axis(0), half(k)));
+        let mut second = Array2::zeros((m, n));
+        rayon::join(|| add(out.view_mut(), a.0, b.0), || add(second.view_mut(), a.1, b.1));
+        out += &second;
+    } else if m > n {
+        let (out, a) = (out.split_at(Axis(0), half(m)), a.split_at(Axis(0), half(m)));
+        rayon::join(|| add(out.0, a.0, b), || add(out.1, a.1, b));
+    } else {
+        let (out, b) = (out.split_at(Axis(1), half(n)), b.split_at(Axis(1), half(n)));
+        rayon::join(|| add(out.0, a, b.0), || add(out.1, a, b.1));
+    }
+}
+
+/// The eigenvalues of a symmetric matrix, falling, and its unit eigenvectors as rows. Reads the lower triangle.
+pub(crate) fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<(Vec<f64>, Array2<f64>)> {
+    let n = a.nrows();
+    let failed = || Error::NotConverged("a symmetric eigendecomposition failed".into());
+    if !a.iter().all(|v| v.is_finite()) {
+        return Err(failed());
+    }
+    // Negated, so that faer's rising order is our falling one, and scaled, so that no square overflows.
+    let unit = -a.fold(f64::MIN_POSITIVE, |largest, v| largest.max(v.abs())).log2().floor().exp2();
+    let scaled = a.mapv(|v| v / unit);
+    let (mut values, mut vectors, par) = (vec![0.0; n], Array2::zeros((n, n)), parallelism(n));
+    let size = evd::self_adjoint_evd_scratch::<f64>(n, ComputeEigenvectors::Yes, par, Default::default());
+    with_stack(size, |stack| {
+        let (s, u) = (DiagMut::from_slice_mut(&mut values), as_faer_mut(vectors.view_mut().reversed_axes()));
+        evd::self_adjoint_evd(as_faer(scaled.view()), s, Some(u), par, stack, Default::default())
+    })?
+    .map_err(|_| failed())?;
+    values.iter_mut().for_each(|value| *value *= unit);
+    Ok((values, vectors))
+}
+
+/// The factorisation A = L·Lᵀ of a symmetric positive definite matrix.
+#[derive(Clone, Debug)]
+pub(crate) struct Cholesky {
+    /// Lᵀ on and above the diagonal, so that L is column-major.
+    upper: Array2<f64>,
+}
+
+impl Cholesky {
+    /// `None` unless `a`, of which both triangles must be filled, is positive definite and finite.
+    pub fn new(a: ArrayView2<'_, f64>) -> Option<Self> {
+        let (mut upper, par) = (a.as_standard_layout().into_owned(), parallelism(a.nrows()));
+        let size = llt::factor::cholesky_in_place_scratch::<f64>(a.nrows(), par, Default::default());
+        let lower = as_faer_mut(upper.view_mut().reversed_axes());
+        let factor = |stack: &mut MemStack| {
+            llt::factor::cholesky_in_place(lower, Default::default(), par, stack, Default::default())
+        };
+        factor(MemStack::new(&mut MemBuffer::new(size))).ok()?;
+        upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
+    }
+
+    /// Replaces b by A⁻¹·b.
+    pub fn solve(&self, b: &mut [f64]) {
+        let n = b.len();
+        let (lower, b) = (as_faer(self.upper.t()), MatMut::from_column_major_slice_mut(b, n, 1));
+        llt::solve::solve_in_place(lower, b, Par::Seq, MemStack::new(&mut []));
+    }
+
+    /// A⁻¹, both triangles.
+    pub fn inverse(&self) -> Array2<f64> {
+        let n = self.upper.nrows();
+        let (mut out, par) = (Array2::zeros((n, n)), parallelism(n));
+        let mut buffer = MemBuffer::new(llt::inverse::inverse_scratch::<f64>(n, par));
+        let lower = as_faer_mut(out.view_mut().reversed_axes());
+        llt::inverse::inverse(lower, as_faer(self.upper.t()), par, MemStack::new(&mut buffer));
+        (0..n).for_each(|i| (0..i).for_each(|j| out[[i, j]] = out[[j, i]]));
+        out
+    }
+
+    /// The squared diagonal of L: what each column adds to the ones before it.
+    pub fn pivots(&self) -> Vec<f64> {
+        self.upper.diag().iter().map(|v| v * v).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ndarray::s;
+    use rayon::prelude::*;
+
+    use super::*;
+    use crate::backend::Host;
+    use crate::synthetic::Synthetic;
+
+    fn assert_near(found: &Array2<f64>, expected: &Array2<f64>) {
+        let limit = 1e-11 * expected.fold(0.0, |largest: f64, v| largest.max(v.abs()));
+        assert!(found.dim() == expected.dim() && (found - expected).iter().all(|v| v.abs() <= limit));
+    }
+
+    fn definite(n: usize) -> Array2<f64> {
+        let x = Synthetic::new(2 * n + 3, n).matrix::<f64>();
+        product(x.t(), x.view())
+    }
+
+    #[test]
+    fn products_of_any_shape_and_layout_match_ndarray() {
+        for (m, k, n) in [(1, 1, 1), (3, 0, 2), (301, 170, 257), (9, 70_001, 13), (5, 7, 200_003)] {
+            let (a, b) = (Synthetic::new(k, m).matrix::<f64>(), Synthetic::new(k, n).seed(1).matrix::<f64>());
+            let b = b.slice(s![..;-1, ..]);
+            assert_near(&product(a.t(), b), &a.t().dot(&b));
+        }
+    }
+
+    #[test]
+    fn factorisations_rebuild_their_matrix() {
+        for n in [1, 2, 17, 130, 400] {
+            let a = definite(n);
+            let (values, vectors) = symmetric_eigen((&a * 1e200).view()).unwrap();
+            assert!(values.is_sorted_by(|a, b| a >= b));
+            let values = ndarray::Array1::from(values) * 1e-200;
+            assert_near(&(&vectors.t() * &values).dot(&vectors), &a);
+
+            let factor = Cholesky::new(a.view()).unwrap();
+            assert_near(&factor.inverse().dot(&a), &Array2::eye(n));
+            let mut first = a.row(0).to_vec();
+            factor.solve(&mut first);
+            assert!(first.iter().enumerate().all(|(i, v)| (v - f64::from(i == 0)).abs() < 1e-10));
+            let log_determinant: f64 = factor.pivots().iter().map(|v| v.ln()).sum();
+            assert!((log_determinant - values.ln().sum()).abs() < 1e-8);
+        }
+    }
+
+    #[test]
+    fn unusable_matrices_are_refused() {
+        for corner in [-1.0, 0.25, f64::NAN, f64::INFINITY] {
+            assert!(Cholesky::new(ndarray::array![[1.0, 0.5], [0.5, corner]].view()).is_none());
+        }
+        assert!(symmetric_eigen(ndarray::array![[f64::NAN]].view()).is_err());
+        assert_eq!(symmetric_eigen(Array2::zeros((3, 3)).view()).unwrap().0, [0.0; 3]);
+    }
+
+    #[test]
+    fn bits_depend_neither_on_threads_nor_on_concurrent_calls() {
+        let a = definite(400);
+        let factor = |_| (symmetric_eigen(a.view()).unwrap(), Cholesky::new(a.view()).unwrap().inverse());
+        let on = |threads, calls| -> Vec<_> {
+            Host { threads, ..Host::default() }
+                .install(|| Ok((0..calls).into_par_iter().map(factor).collect()))
+                .unwrap()
+        };
+        let alone = on(1, 1);
+        assert!(on(3, 5).iter().all(|result| *result == alone[0]));
+    }
+}

@@ -1,0 +1,3 @@
+//! The numerical methods: written once, in `f64`, on the host. They see rows only through passes.
+
+pub(crate) mod dense;
