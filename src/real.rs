@@ -38,6 +38,8 @@ pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Send + Sync {
     fn f64(self) -> f64;
     /// Erases the element type of a view.
     fn view(x: ArrayView2<'_, Self>) -> View<'_>;
+    /// Recovers a view, if it holds this type.
+    fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
     /// Erases the element type of a matrix.
     fn wrap(x: Array2<Self>) -> Values;
     /// Recovers a matrix, converting it if it holds the other type.
@@ -58,6 +60,9 @@ macro_rules! real {
             }
             fn view(x: ArrayView2<'_, Self>) -> View<'_> {
                 View::$same(x)
+            }
+            fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
+                if let View::$same(x) = x { Some(x) } else { None }
             }
             fn wrap(x: Array2<Self>) -> Values {
                 Values::$same(x)
@@ -124,6 +129,10 @@ impl<'a> View<'a> {
 
     pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
         either!(self, x => x[[row, column]].f64())
+    }
+
+    pub(crate) fn is_finite(&self) -> bool {
+        either!(self, x => x.fold(true, |all, v| all & v.is_finite()))
     }
 
     /// The first value that `is_bad`, in row order.

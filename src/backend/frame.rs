@@ -22,13 +22,13 @@ pub(crate) struct Frame {
 }
 
 /// The largest power of two not above a positive `value`, within 2^±`limit`.
-fn power_of_two(value: f64, limit: i64) -> f64 {
+pub(crate) fn power_of_two(value: f64, limit: i64) -> f64 {
     let exponent = ((value.to_bits() >> 52) as i64 - 1023).clamp(-limit, limit);
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
 /// Rows spread over the matrix in proportion to their weight.
-fn probe_rows(rows: usize, weights: Option<&[f64]>) -> Vec<usize> {
+pub(crate) fn probe_rows(rows: usize, weights: Option<&[f64]>) -> Vec<usize> {
     let position = |i: usize| (i as f64 + uniform(i as u64)) / PROBES as f64;
     let Some(weights) = weights else {
         let spread = (0..PROBES).map(|i| (position(i) * rows as f64) as usize);
@@ -71,8 +71,13 @@ impl Frame {
         };
         let (shift, scale) =
             (0..columns).into_par_iter().with_min_len(256).map_init(Vec::new, column).unzip();
+        Self { shift, scale, weight_unit: 1.0 }.weighted_as(data, &probes)
+    }
+
+    /// The same frame, with a unit of weight that suits these rows.
+    pub fn weighted_as(self, data: &RowData<'_>, probes: &[usize]) -> Self {
         let typical = probes.iter().map(|&row| data.weight(row)).fold(0.0, f64::max);
-        Self { shift, scale, weight_unit: if typical > 0.0 { power_of_two(typical, 1000) } else { 1.0 } }
+        Self { weight_unit: if typical > 0.0 { power_of_two(typical, 1000) } else { 1.0 }, ..self }
     }
 
     /// From Σ s, Σ s·u and Σ s·u² of each column.

@@ -81,17 +81,29 @@ impl<'a> RowData<'a> {
         scale: f64,
         out: &mut [T],
     ) {
-        let factors = (&weighting.by_group[..], &weighting.by_class[..], self.weights, self.groups);
-        match factors {
-            ([], [], None, _) => out.fill(T::of(scale)),
-            ([], [], Some(weights), _) => {
-                out.iter_mut().zip(&weights[start..]).for_each(|(o, w)| *o = T::of(w * scale))
+        let (rows, mut scale) = (start..start + out.len(), scale);
+        let factor = |table: &[f64], code: u32| table.get(code as usize).copied().unwrap_or(1.0);
+        // Rows that share a group or class, as those of an unshuffled fold do, need no look-ups.
+        let tables = [(&weighting.by_group, self.groups), (&weighting.by_class, self.labels)];
+        let varying = tables.map(|(table, codes)| {
+            let codes = codes.filter(|_| !table.is_empty()).map_or(&[][..], |codes| &codes[rows.clone()]);
+            let first = codes.first().copied().unwrap_or(0);
+            let varies = codes.iter().fold(0, |differing, code| differing | (code ^ first)) != 0;
+            scale *= if varies { 1.0 } else { factor(table, first) };
+            varies.then_some((table, codes))
+        });
+        match (varying, self.weights.map(|weights| &weights[rows])) {
+            ([None, None], None) => out.fill(T::of(scale)),
+            ([None, None], Some(weights)) => {
+                out.iter_mut().zip(weights).for_each(|(o, w)| *o = T::of(w * scale))
             }
-            (table @ [_, ..], [], None, Some(groups)) => {
-                let factor = |group: u32| table.get(group as usize).copied().unwrap_or(1.0);
-                out.iter_mut()
-                    .zip(&groups[start..])
-                    .for_each(|(o, &group)| *o = T::of(factor(group) * scale));
+            ([Some((table, codes)), None] | [None, Some((table, codes))], None) => {
+                out.iter_mut().zip(codes).for_each(|(o, &code)| *o = T::of(factor(table, code) * scale))
+            }
+            ([Some((table, codes)), None] | [None, Some((table, codes))], Some(weights)) => {
+                for (o, (&code, weight)) in out.iter_mut().zip(codes.iter().zip(weights)) {
+                    *o = T::of(weight * factor(table, code) * scale);
+                }
             }
             _ => out
                 .iter_mut()
@@ -155,8 +167,13 @@ impl<'a> RowData<'a> {
             range.filter(|&row| uniform((self.first_row + row) as u64) < chance(row)).collect()
         };
         let kept = reduce_tree(&split_evenly(x.dim().0, 1 << 15, 1), &draw, &|a, b| a.extend(b));
+        let rows = x.gather_as(x.precision(), kept.len(), |i| kept[i])?;
+        // A pass over the sample could not say which row of X a bad value came from.
+        if !rows.view().is_finite() {
+            return Err(x.blame(false));
+        }
         Ok(Sample {
-            x: x.gather_as(x.precision(), kept.len(), |i| kept[i])?,
+            x: rows,
             labels: kept.iter().map(|&row| self.label(row)).collect(),
             groups: kept.iter().map(|&row| self.group(row)).collect(),
             weights: kept.iter().map(|&row| self.weight(row) / chance(row)).collect(),

@@ -3,4 +3,5 @@
 mod common;
 mod files;
 mod metrics;
+mod passes;
 mod split;

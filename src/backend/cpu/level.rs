@@ -2,6 +2,31 @@
 
 use fearless_simd::Level;
 
+/// Evaluates `$body` compiled for a [`SimdLevel`]. All that it calls must be `#[inline(always)]`.
+///
+/// Unlike `fearless_simd::dispatch`, this builds no SSE4.2 copy, which would gain these kernels nothing.
+#[cfg(target_arch = "x86_64")]
+macro_rules! with_simd {
+    ($level:expr, $simd:ident => $body:expr) => {
+        with_simd!(@first $level.0, $simd => $body; as_avx512 as_avx2 as_sse2)
+    };
+    (@first $level:expr, $simd:ident => $body:expr; $($token:ident)*) => {
+        $(if let Some($simd) = $level.$token() {
+            fearless_simd::Simd::vectorize($simd, #[inline(always)] || $body)
+        } else)* {
+            unreachable!("every x86-64 processor has SSE2")
+        }
+    };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+macro_rules! with_simd {
+    ($level:expr, $simd:ident => $body:expr) => {
+        fearless_simd::dispatch!($level.0, $simd => $body)
+    };
+}
+pub(super) use with_simd;
+
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct SimdLevel(pub(super) Level);
@@ -35,5 +60,10 @@ impl SimdLevel {
             return if self.0.as_avx512().is_some() { "avx512" } else { "avx2" };
         }
         "baseline"
+    }
+
+    /// Values of `T` in one vector.
+    pub(super) fn lanes<T>(self) -> usize {
+        with_simd!(self, simd => super::vector::vector_bytes(simd)) / size_of::<T>()
     }
 }

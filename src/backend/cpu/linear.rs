@@ -1,0 +1,210 @@
+//! The two products of linear models with a block of rows: Z = W·Uᵀ + b forward, and G += R·U backward.
+//!
+//! Z and R have one line per output, so that losses vectorise across rows whatever the number of models.
+
+use std::ops::Range;
+
+use super::kept::Rows;
+use super::panel::{Layout, Panel, Source};
+use super::products::{Product, TILE_VECTORS, inner, outer};
+use super::vector::{Buffer, MOST_LANES, stride_for};
+use crate::backend::Affine;
+use crate::backend::frame::power_of_two;
+use crate::backend::tree::steps;
+use crate::real::Real;
+
+/// Outputs that share a panel. Beyond this many, loading it again costs little and Z stays in cache.
+pub(super) const GROUP_OUTPUTS: usize = 64;
+
+/// How a block is shaped and multiplied. It depends on shapes alone, and so does the order of every sum.
+#[derive(Clone, Copy)]
+pub(super) struct Plan {
+    /// Rows in a block.
+    pub rows: usize,
+    /// Columns in a panel.
+    columns: usize,
+    forward: Layout,
+    backward: Layout,
+}
+
+impl Plan {
+    pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
+        let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
+        let (mut rows, mut columns) = source.light_block();
+        if outputs > 4 {
+            let tile = TILE_VECTORS * MOST_LANES;
+            let most = ((1 << 18) / outputs).next_multiple_of(MOST_LANES);
+            rows = rows.max(96).next_multiple_of(tile).min(most.max(MOST_LANES));
+            let parts = p.div_ceil((128 << 10) / (rows * size_of::<T>()));
+            columns = p.div_ceil(parts).next_multiple_of(MOST_LANES).min(p);
+        }
+        rows = rows.min(n.next_multiple_of(MOST_LANES));
+
+        // Estimated cycles per row.
+        let (m, exact, vectors) =
+            (outputs as f64, columns as f64 / lanes as f64, columns.div_ceil(lanes) as f64);
+        let (dot, lane_sum, turning) =
+            (if lanes * size_of::<T>() == 32 { 1.3 } else { 1.1 }, 3.0, 6.0 * vectors);
+        let natural = if source.prefers_columns() { Layout::Columns } else { Layout::Rows };
+        let cost = |&(forward, backward): &(Layout, Layout)| {
+            let there = if forward == Layout::Rows { dot * vectors + lane_sum } else { exact };
+            let back = if backward == Layout::Rows {
+                vectors
+            } else {
+                exact * (dot + lane_sum * lanes as f64 / rows as f64)
+            };
+            let turned = forward != natural || (with_backward && backward != natural);
+            m * (there + if with_backward { back } else { 0.0 }) + if turned { turning } else { 0.0 }
+        };
+        let choices = [Layout::Rows, Layout::Columns].map(|f| [(f, Layout::Rows), (f, Layout::Columns)]);
+        let best = choices.as_flattened().iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let (forward, backward) = best.copied().unwrap_or((natural, natural));
+        Self { rows, columns, forward, backward: if with_backward { backward } else { forward } }
+    }
+}
+
+/// Some outputs of an affine map, in the coordinates of a [`Source`].
+pub(super) struct Linear<T> {
+    coef: Buffer<T>,
+    bias: Vec<T>,
+    /// The distance between outputs in the coefficients and in their gradient.
+    pub stride: usize,
+    /// What each output has been divided by.
+    pub units: Vec<f64>,
+}
+
+impl<T: Real> Linear<T> {
+    /// With `normalise`, each output is brought near 1 by a power of two, so that its square stays in range.
+    pub fn new(map: &Affine, outputs: &[usize], shift: &[f64], scale: &[f64], normalise: bool) -> Self {
+        let stride = stride_for::<T>(shift.len().next_multiple_of(4));
+        let step: ndarray::Array1<f64> =
+            shift.iter().zip(&map.origin).map(|(shift, origin)| shift - origin).collect();
+        let unscale: Vec<f64> = scale.iter().map(|scale| 1.0 / scale).collect();
+        let mut coef = Buffer::new(outputs.len() * stride);
+        let convert = |(&output, line): (&usize, &mut [T])| {
+            let row = map.coef.row(output);
+            let row = row.as_standard_layout();
+            let bias = map.bias[output] + row.dot(&step);
+            let framed =
+                row.as_slice().unwrap_or_default().iter().zip(&unscale).map(|(coef, unscale)| coef * unscale);
+            let largest =
+                if normalise { framed.clone().fold(bias.abs(), |m, v| m.max(v.abs())) } else { 1.0 };
+            let unit = power_of_two(largest, 1000);
+            let inverse = 1.0 / unit;
+            line.iter_mut().zip(framed).for_each(|(out, value)| *out = T::of(value * inverse));
+            (T::of(bias * inverse), unit)
+        };
+        let (bias, units) = outputs.iter().zip(coef.chunks_mut(stride)).map(convert).unzip();
+        Self { coef, bias, stride, units }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.bias.len()
+    }
+}
+
+/// One thread's space for the products.
+pub(super) struct Block<'a, 'x, T> {
+    pub panel: Panel<'a, 'x, T>,
+    plan: Plan,
+    /// Decision values, one line per output; a loss replaces them with its derivatives.
+    pub z: Buffer<T>,
+    pub stride: usize,
+}
+
+impl<'a, 'x, T: Real> Block<'a, 'x, T> {
+    pub fn new(source: &'a Source<'x, T>, plan: Plan, outputs: usize) -> Self {
+        let stride = stride_for::<T>(plan.rows);
+        Self {
+            panel: Panel::new(source, plan.rows, plan.columns),
+            plan,
+            z: Buffer::new(outputs * stride),
+            stride,
+        }
+    }
+
+    /// Computes the lines of Z for some runs of outputs.
+    pub fn forward(&mut self, linear: &Linear<T>, rows: Rows<'_>, runs: &[Range<usize>]) {
+        let Self { panel, plan, z, stride } = self;
+        let (simd, p) = (panel.source.simd, panel.source.columns());
+        panel.begin(rows);
+        for columns in steps(0..p, plan.columns) {
+            // The backward product starts from the last panel.
+            let layout =
+                if columns.end == p && plan.backward != plan.forward { Layout::Both } else { plan.forward };
+            panel.load(rows, columns.clone(), None, layout);
+            for run in runs {
+                let product = Product {
+                    m: run.len(),
+                    n: rows.len(),
+                    k: columns.len(),
+                    a: &linear.coef[run.start * linear.stride + columns.start..],
+                    a_steps: (linear.stride, 1),
+                    b: &panel.by_row,
+                    b_stride: panel.row_stride,
+                    c_stride: *stride,
+                    start: (columns.start == 0).then(|| &linear.bias[run.clone()]),
+                    lower: false,
+                };
+                let z = &mut z[run.start * *stride..];
+                if plan.forward == Layout::Rows {
+                    inner(simd, &product, z, &mut panel.ahead);
+                } else {
+                    let product = Product { b: &panel.by_column, b_stride: panel.column_stride, ..product };
+                    outer(simd, &product, z, &mut panel.ahead);
+                }
+            }
+        }
+    }
+
+    /// [`Block::forward`] for every output.
+    pub fn forward_all(&mut self, linear: &Linear<T>, rows: Rows<'_>) {
+        self.forward(linear, rows, std::slice::from_ref(&(0..linear.outputs())));
+    }
+
+    /// Adds R·U to `sums`, for the rows just sent forward. The lines of R must end in zeros.
+    pub fn backward(
+        &mut self,
+        rows: Rows<'_>,
+        runs: &[Range<usize>],
+        (sums, sums_stride): (&mut [T], usize),
+    ) {
+        let Self { panel, plan, z, stride } = self;
+        let (simd, p) = (panel.source.simd, panel.source.columns());
+        for start in (0..p).step_by(plan.columns).rev() {
+            let columns = start..p.min(start + plan.columns);
+            if columns.end < p {
+                panel.load(rows, columns.clone(), None, plan.backward);
+            }
+            for run in runs {
+                let product = Product {
+                    m: run.len(),
+                    n: columns.len(),
+                    k: rows.len(),
+                    a: &z[run.start * *stride..],
+                    a_steps: (*stride, 1),
+                    b: &panel.by_row,
+                    b_stride: panel.row_stride,
+                    c_stride: sums_stride,
+                    start: None,
+                    lower: false,
+                };
+                let sums = &mut sums[run.start * sums_stride + start..];
+                if plan.backward == Layout::Rows {
+                    outer(simd, &product, sums, &mut panel.ahead);
+                } else {
+                    let product = Product { b: &panel.by_column, b_stride: panel.column_stride, ..product };
+                    inner(simd, &product, sums, &mut panel.ahead);
+                }
+            }
+        }
+    }
+
+    /// Whether the first values of the first lines of Z are finite, which they are only if the rows were.
+    pub fn is_finite(&self, outputs: usize, rows: usize) -> bool {
+        self.z
+            .chunks(self.stride)
+            .take(outputs)
+            .all(|line| super::losses::all_finite(self.panel.source.simd, &line[..rows]))
+    }
+}

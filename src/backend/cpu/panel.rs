@@ -1,0 +1,186 @@
+//! A block of X in cache: centred, scaled, padded to whole vectors, and laid out by row, by column or both.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView2, Axis};
+
+use super::ahead::Ahead;
+use super::centre::{Centring, Lines, centre};
+use super::kept::Rows;
+use super::level::SimdLevel;
+use super::transpose::{THIN, transpose};
+use super::vector::{Buffer, MOST_LANES, stride_for};
+use crate::real::{Real, View, either};
+
+/// X, read as (x − shift)·scale in arithmetic `T`.
+pub(super) struct Source<'a, T> {
+    pub x: View<'a>,
+    pub simd: SimdLevel,
+    shift: Buffer<T>,
+    scale: Buffer<T>,
+    /// Neighbours in memory are in one column, not in one row.
+    pub column_major: bool,
+}
+
+impl<'a, T: Real> Source<'a, T> {
+    pub fn new(x: View<'a>, simd: SimdLevel, shift: &[f64], scale: &[f64]) -> Self {
+        let (down, across) = either!(x, x => (x.strides()[0].unsigned_abs(), x.strides()[1].unsigned_abs()));
+        let column_major = x.dim().1 == 1 || (x.dim().0 > 1 && down < across);
+        let (shift, scale) = (Buffer::padded(shift.iter().copied()), Buffer::padded(scale.iter().copied()));
+        Self { x, simd, shift, scale, column_major }
+    }
+
+    pub fn columns(&self) -> usize {
+        self.x.dim().1
+    }
+
+    /// Whether a panel by column costs less to load than one by row.
+    pub fn prefers_columns(&self) -> bool {
+        self.column_major || self.columns() <= THIN
+    }
+
+    /// The rows and columns of a panel that is read only a few times, and so should stay in the nearest cache.
+    pub fn light_block(&self) -> (usize, usize) {
+        // A column-major block needs long runs to be read at full speed.
+        let least = if self.column_major { 1024 / size_of::<T>() } else { MOST_LANES };
+        let rows =
+            ((12 << 10) / (self.columns() * size_of::<T>())).next_multiple_of(MOST_LANES).clamp(least, 256);
+        (rows, self.columns().min((128 << 10) / (least * size_of::<T>())))
+    }
+}
+
+/// The layouts that a panel is wanted in.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Layout {
+    Rows,
+    Columns,
+    Both,
+}
+
+/// Padding holds zeros or other values of X, so it is harmless once multiplied by 0.
+pub(super) struct Panel<'a, 'x, T> {
+    pub source: &'a Source<'x, T>,
+    pub by_row: Buffer<T>,
+    pub row_stride: usize,
+    pub by_column: Buffer<T>,
+    pub column_stride: usize,
+    pub ahead: Ahead,
+    /// Whether `ahead` has been fetching the rows that are now being loaded.
+    expected: bool,
+    capacity: (usize, usize),
+}
+
+impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
+    pub fn new(source: &'a Source<'x, T>, rows: usize, columns: usize) -> Self {
+        Self {
+            source,
+            by_row: Buffer::new(0),
+            row_stride: stride_for::<T>(columns),
+            by_column: Buffer::new(0),
+            column_stride: stride_for::<T>(rows),
+            ahead: Ahead::idle(),
+            expected: false,
+            capacity: (rows, columns),
+        }
+    }
+
+    /// Starts a block: while it is worked on, fetches as many rows again from just after it.
+    pub fn begin(&mut self, rows: Rows<'_>) {
+        let (span, (n, p)) = (rows.span(), self.source.x.dim());
+        either!(self.source.x, x => {
+            let stride = x.strides()[0];
+            self.expected = stride > 0 && !self.source.column_major && span.len() * stride as usize <= 2 * rows.len() * p;
+            if self.expected && span.end < n {
+                let bytes = span.len().min(n - span.end) * stride as usize * size_of_val(&x[[0, 0]]);
+                self.ahead.aim(&raw const x[[span.end, 0]], bytes);
+            }
+        });
+    }
+
+    /// Loads some columns of some rows, each row times its factor. The columns start on a whole vector.
+    pub fn load(&mut self, rows: Rows<'_>, columns: Range<usize>, factors: Option<&[T]>, layout: Layout) {
+        let Source { x, simd, shift, scale, column_major } = self.source;
+        let (height, width) = (rows.len(), columns.len());
+        assert!(height <= self.capacity.0 && width <= self.capacity.1);
+        assert!(rows.span().end <= x.dim().0 && columns.end <= x.dim().1);
+        let is_run = matches!(rows, Rows::Run { .. });
+        let are_rows = match layout {
+            Layout::Rows => !(*column_major && is_run),
+            _ => !self.source.prefers_columns(),
+        };
+        if self.by_row.is_empty() && (are_rows || layout != Layout::Columns) {
+            self.by_row = Buffer::new(self.capacity.0.next_multiple_of(4) * self.row_stride);
+        }
+        if self.by_column.is_empty() && (!are_rows || layout != Layout::Rows) {
+            self.by_column = Buffer::new(self.capacity.1.next_multiple_of(4) * self.column_stride);
+        }
+        let (by_row, by_column) =
+            ((&mut *self.by_row, self.row_stride), (&mut *self.by_column, self.column_stride));
+        let (first, second, count, len) =
+            if are_rows { (by_row, by_column, height, width) } else { (by_column, by_row, width, height) };
+        let direct = T::typed(*x).and_then(|x| lines_in(x, are_rows, rows, &columns, !self.expected));
+        if direct.is_none() {
+            either!(x, x => gather(x, are_rows, rows, columns.clone(), (&mut *first.0, first.1)));
+        }
+        let to = first.0.as_mut_ptr_range();
+        let lines = direct.unwrap_or(Lines {
+            base: to.start,
+            stride: first.1 as isize,
+            which: Rows::run(0..count),
+            len,
+            readable: to.end,
+            scattered: false,
+        });
+        let centring = Centring { shift: &shift[columns.start..], scale: &scale[columns.start..], factors };
+        // SAFETY: the rows rise, so the assertions above put them all inside both X and the panel.
+        unsafe { centre(*simd, are_rows, &lines, centring, (to.start, first.1), &mut self.ahead) };
+        if layout != if are_rows { Layout::Rows } else { Layout::Columns } {
+            transpose(*simd, (count, len), (first.0, first.1), second, &mut self.ahead);
+        }
+    }
+}
+
+/// The block as rows or as columns of X, if those are contiguous.
+fn lines_in<'a, T>(
+    x: ArrayView2<'_, T>,
+    are_rows: bool,
+    rows: Rows<'a>,
+    columns: &Range<usize>,
+    scattered: bool,
+) -> Option<Lines<'a, T>> {
+    let (base, stride, which, len) = match (rows, x.strides()) {
+        (_, &[down, 1]) if are_rows => (x.as_ptr().wrapping_add(columns.start), down, rows, columns.len()),
+        (Rows::Run { start, len }, &[1, across]) if !are_rows => {
+            (x.as_ptr().wrapping_add(start), across, Rows::run(columns.clone()), len)
+        }
+        _ => return None,
+    };
+    // The gaps of a strided view may belong to someone else.
+    let readable = x.as_slice_memory_order().map_or(std::ptr::null(), |all| all.as_ptr_range().end);
+    Some(Lines { base, stride, which, len, readable, scattered })
+}
+
+/// Copies a block whatever its strides and type.
+fn gather<U: Real, T: Real>(
+    x: &ArrayView2<'_, U>,
+    are_rows: bool,
+    rows: Rows<'_>,
+    columns: Range<usize>,
+    (to, stride): (&mut [T], usize),
+) {
+    let (which, along) = if are_rows { (rows, Rows::run(columns)) } else { (Rows::run(columns), rows) };
+    for (i, to) in to.chunks_mut(stride).take(which.len()).enumerate() {
+        let (line, to) = (x.index_axis(Axis(usize::from(!are_rows)), which.get(i)), &mut to[..along.len()]);
+        match (along, line.as_slice()) {
+            (Rows::Run { start, .. }, Some(line)) => {
+                to.iter_mut().zip(&line[start..]).for_each(|(to, value)| *to = T::of(value.f64()))
+            }
+            (Rows::Run { start, .. }, None) => {
+                to.iter_mut().zip(start..).for_each(|(to, at)| *to = T::of(line[at].f64()))
+            }
+            (Rows::List(list), _) => {
+                to.iter_mut().zip(list).for_each(|(to, &at)| *to = T::of(line[at].f64()))
+            }
+        }
+    }
+}

@@ -1,0 +1,397 @@
+//! Every pass on every device, against the reference.
+
+use std::sync::Arc;
+
+use eigenfit::backend::*;
+use eigenfit::{Device, Error, Precision, Real, Values};
+use ndarray::{Array2, ArrayView2, Axis, ShapeBuilder, s};
+use rand_mt::Mt;
+
+use crate::common::{assert_close, devices};
+
+const GROUPS: usize = 3;
+
+fn every_device() -> Vec<Device> {
+    let narrower = SimdLevel::available().into_iter().skip(1).map(|level| Device::cpu().with_simd(level));
+    devices().into_iter().chain(narrower).collect()
+}
+
+fn draw(rng: &mut Mt) -> f64 {
+    f64::from(rng.next_u32()) / f64::from(u32::MAX) * 2.0 - 1.0
+}
+
+/// Rows with an offset of 1,000 deviations, and what travels with them.
+struct Case<T> {
+    x: Array2<T>,
+    classes: usize,
+    labels: Vec<u32>,
+    weights: Vec<f64>,
+    groups: Vec<u32>,
+}
+
+impl<T: Real> Case<T> {
+    fn new(n: usize, p: usize, classes: usize) -> Self {
+        let rng = &mut Mt::new((n * 31 + p) as u32);
+        Self {
+            x: Array2::from_shape_simple_fn((n, p), || T::of(1000.0 + draw(rng))),
+            classes,
+            labels: (0..n).map(|_| rng.next_u32() % classes as u32).collect(),
+            weights: (0..n).map(|i| if i % 7 == 3 { 0.0 } else { 1.5 + draw(rng) }).collect(),
+            // Runs, then shuffled rows.
+            groups: (0..n)
+                .map(|i| (if 2 * i < n { 6 * i / n } else { rng.next_u32() as usize } % GROUPS) as u32)
+                .collect(),
+        }
+    }
+
+    fn rows(&self, weighted: bool) -> RowData<'_> {
+        let (weights, groups) = (weighted.then_some(&*self.weights), Some(&*self.groups));
+        RowData { weights, groups, n_groups: GROUPS, ..RowData::labelled(&self.labels, self.classes) }
+    }
+}
+
+fn map(outputs: usize, p: usize, centre: f64) -> Affine {
+    let rng = &mut Mt::new(outputs as u32);
+    Affine {
+        origin: (0..p).map(|_| centre + draw(rng) / 3.0).collect(),
+        coef: Array2::from_shape_simple_fn((outputs, p), || 3.0 * draw(rng) / (p as f64).sqrt()),
+        bias: (0..outputs).map(|_| draw(rng)).collect(),
+    }
+}
+
+fn weightings() -> Vec<Weighting> {
+    let by_group = |by_group: [f64; GROUPS]| Weighting { by_group: by_group.to_vec(), by_class: vec![] };
+    vec![
+        Weighting::default(),
+        by_group([1.0, 0.0, 1.0]),
+        Weighting { by_class: vec![0.5, 3.0], ..by_group([1.0, 2.0, 0.0]) },
+    ]
+}
+
+fn batch(loss: Loss, models: usize, p: usize, centre: f64) -> Batch {
+    let target = |m: usize| Target {
+        weighting: m % 3,
+        positive: (m as u32 + 1) % 2,
+        positive_weight: 1.0 + (m % 4) as f64,
+    };
+    Batch {
+        loss,
+        map: map(models * loss.width(), p, centre),
+        targets: (0..models).map(target).collect(),
+        weightings: weightings(),
+    }
+}
+
+fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
+    let mut passes = vec![
+        Pass::Moments { weightings: weightings(), skip_nan: false },
+        Pass::Scatter(weightings()),
+        Pass::Project(map(1, p, centre)),
+        Pass::Project(map(19, p, centre)),
+        Pass::Gradient(batch(Loss::Logistic, 1, p, centre)),
+        Pass::Curvature { batch: batch(Loss::Softmax(classes), 2, p, centre), pairs: vec![(0, 0), (1, 0)] },
+        Pass::Evaluate { batch: batch(Loss::Softmax(classes), 4, p, centre), keep_scores: false },
+    ];
+    for (loss, models) in
+        [(Loss::Logistic, 7), (Loss::SquaredHinge, 3), (Loss::Squares, 18), (Loss::Softmax(classes), 3)]
+    {
+        passes.push(Pass::Gradient(batch(loss, models, p, centre)));
+    }
+    for loss in [Loss::Logistic, Loss::SquaredHinge] {
+        passes.push(Pass::Curvature { batch: batch(loss, 2, p, centre), pairs: vec![(0, 0)] });
+    }
+    if classes == 2 {
+        passes.push(Pass::Evaluate { batch: batch(Loss::Logistic, 5, p, centre), keep_scores: true });
+    }
+    passes
+}
+
+/// Asserts |found − expected| ≤ `tolerance` × (1 + the largest expected magnitude), for data of unit spread.
+#[track_caller]
+fn assert_near<'a>(
+    found: impl IntoIterator<Item = &'a f64>,
+    expected: impl IntoIterator<Item = &'a f64>,
+    tolerance: f64,
+) {
+    let with_one = |values: Vec<f64>| [values, vec![1.0]].concat();
+    let (found, expected) = (found.into_iter().copied().collect(), expected.into_iter().copied().collect());
+    assert_close(&with_one(found), &with_one(expected), tolerance);
+}
+
+fn assert_same(found: Reply, expected: &Reply, tolerance: f64) {
+    // Means are compared in deviations, and are meaningless without weight.
+    let same_means = |found: &[f64], expected: &[f64], weight: f64| {
+        assert!(
+            weight == 0.0 || found.iter().zip(expected).all(|(a, b)| (a - b).abs() <= tolerance),
+            "{found:?} for {expected:?}"
+        );
+    };
+    match (found, expected) {
+        (Reply::Moments(found), Reply::Moments(expected)) if found.len() == expected.len() => {
+            for (a, b) in found.iter().zip(expected) {
+                assert_near(&a.weight, &b.weight, tolerance);
+                same_means(&a.mean, &b.mean, b.weight[0]);
+                assert_near(&a.squares, &b.squares, tolerance);
+            }
+        }
+        (Reply::Scatter(found), Reply::Scatter(expected)) if found.len() == expected.len() => {
+            for (a, b) in found.iter().zip(expected) {
+                assert_near([&a.weight], [&b.weight], tolerance);
+                same_means(&a.mean, &b.mean, b.weight);
+                assert_near(&a.matrix, &b.matrix, tolerance);
+            }
+        }
+        (Reply::Gradient(a), Reply::Gradient(b)) => {
+            assert_near(&a.loss, &b.loss, tolerance);
+            assert_near(a.coef.iter().chain(&a.bias), b.coef.iter().chain(&b.bias), tolerance);
+        }
+        (Reply::Project(a), Reply::Project(Values::F64(b))) => assert_near(&f64::unwrap(a), b, tolerance),
+        (Reply::Evaluate(found), Reply::Evaluate(expected)) if found.len() == expected.len() => {
+            for (a, b) in found.iter().zip(expected) {
+                assert_near(&a.confusion, &b.confusion, tolerance);
+                assert_near([&a.log_loss], [&b.log_loss], tolerance);
+                let flat = |e: &Evaluation| -> Vec<f64> {
+                    e.scores.iter().flat_map(|&(z, y, s)| [z, y.into(), s]).collect()
+                };
+                assert_near(&flat(a), &flat(b), tolerance);
+            }
+        }
+        (found, expected) => assert_eq!(&found, expected),
+    }
+}
+
+/// Runs the requests on each of several layouts of the same values.
+fn check<T: Real>(
+    layouts: &[ArrayView2<'_, T>],
+    rows: RowData<'_>,
+    requests: impl IntoIterator<Item = impl Into<Request>>,
+) {
+    let reference = Reference::new(layouts[0], rows);
+    let cases: Vec<(Request, Reply)> = requests
+        .into_iter()
+        .map(Into::into)
+        .map(|request| (request.clone(), reference.run(&request).unwrap()))
+        .collect();
+    for (d, device) in every_device().iter().enumerate() {
+        for x in layouts {
+            let passes = device.prepare(x, rows).unwrap();
+            for (i, (request, expected)) in cases.iter().enumerate() {
+                let precision = if request.precise { Precision::Double } else { passes.precision() };
+                let tolerance = if precision == Precision::Double { 1e-10 } else { 2e-5 };
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                    assert_same(passes.run(request).unwrap(), expected, tolerance)
+                }));
+                let (name, shape, strides) = (request.pass.name(), x.dim(), x.strides());
+                assert!(
+                    outcome.is_ok(),
+                    "device {d}, request {i} ({name}), {:?} {shape:?} by {strides:?}",
+                    T::PRECISION
+                );
+            }
+        }
+    }
+}
+
+fn column_major<T: Real>(x: &Array2<T>) -> Array2<T> {
+    Array2::from_shape_fn(x.dim().f(), |at| x[at])
+}
+
+#[test]
+fn passes_match_the_reference_at_the_edges_of_tiles() {
+    fn sizes<T: Real>(sizes: &[(usize, usize)]) {
+        for (i, &(n, p)) in sizes.iter().enumerate() {
+            let case = Case::<T>::new(n, p, 2 + i % 3);
+            check(
+                &[case.x.view(), column_major(&case.x).view()],
+                case.rows(i % 2 == 1),
+                every_pass(p, case.classes, 1000.0),
+            );
+        }
+    }
+    sizes::<f32>(&[
+        (1, 1),
+        (1, 5),
+        (15, 2),
+        (16, 3),
+        (17, 4),
+        (95, 15),
+        (96, 16),
+        (97, 17),
+        (257, 47),
+        (129, 49),
+        (4099, 7),
+        (211, 401),
+    ]);
+    sizes::<f64>(&[(2, 1), (7, 7), (8, 8), (9, 9), (255, 24), (2049, 5), (131, 97), (1103, 163)]);
+}
+
+#[test]
+fn strided_and_reversed_views_match_the_reference() {
+    let case = Case::<f32>::new(301, 21, 2);
+    let spread =
+        Array2::from_shape_fn(
+            (602, 42),
+            |(i, j)| if i % 2 + j % 2 == 0 { case.x[[i / 2, j / 2]] } else { f32::NAN },
+        );
+    let margin = Array2::from_shape_fn((305, 25), |at| case.x.get(at).copied().unwrap_or(f32::NAN));
+    let (turned, flipped) =
+        (column_major(&margin), Array2::from_shape_fn((301, 21), |(i, j)| case.x[[300 - i, j]]));
+    let layouts = [
+        spread.slice(s![..;2, ..;2]),
+        margin.slice(s![..301, ..21]),
+        turned.slice(s![..301, ..21]),
+        flipped.slice(s![..;-1, ..]),
+    ];
+    check(&layouts, case.rows(true), every_pass(21, 2, 1000.0));
+}
+
+#[test]
+fn batches_of_any_size_match_the_reference() {
+    for (n, p) in [(300, 2), (70, 128), (19, 8192)] {
+        let case = Case::<f32>::new(n, p, 2);
+        let passes = [1, 7, 1000].map(|models| Pass::Gradient(batch(Loss::Logistic, models, p, 1000.0)));
+        check(
+            &[case.x.view()],
+            case.rows(true),
+            passes.into_iter().chain([Pass::Project(map(70, p, 1000.0))]),
+        );
+    }
+    let (case, batch) = (Case::<f32>::new(500, 9, 100), batch(Loss::Softmax(100), 2, 9, 1000.0));
+    check(
+        &[case.x.view()],
+        case.rows(false),
+        [Pass::Gradient(batch.clone()), Pass::Evaluate { batch, keep_scores: false }],
+    );
+}
+
+#[test]
+fn mapped_and_precise_requests_match_the_reference() {
+    let case = Case::<f32>::new(523, 37, 3);
+    let view = Some(Arc::new(map(6, 37, 1000.0)));
+    let mapped = |precise| {
+        every_pass(6, 3, 0.0)
+            .into_iter()
+            .map(|pass| Request { pass, view: view.clone(), precise })
+            .collect::<Vec<_>>()
+    };
+    let precise =
+        every_pass(37, 3, 1000.0).into_iter().map(|pass| Request { pass, view: None, precise: true });
+    check(
+        &[case.x.view(), column_major(&case.x).view()],
+        case.rows(true),
+        precise.chain(mapped(false)).chain(mapped(true)),
+    );
+}
+
+#[test]
+fn missing_values_are_skipped_on_request() {
+    let mut case = Case::<f32>::new(700, 19, 2);
+    case.x.slice_mut(s![..;3, 1..;4]).fill(f32::NAN);
+    check(&[case.x.view()], case.rows(true), [Pass::Moments { weightings: weightings(), skip_nan: true }]);
+}
+
+#[test]
+fn dropped_rows_have_no_influence() {
+    let mut case = Case::<f32>::new(400, 9, 2);
+    let held_out = case.groups.iter().rposition(|&group| group == 1).unwrap();
+    let fold = || vec![weightings().swap_remove(1)];
+    let on_fold = |loss| Batch { weightings: fold(), ..Batch::new(loss, map(2, 9, 1000.0)) };
+    let mut passes = vec![Pass::Moments { weightings: fold(), skip_nan: false }, Pass::Scatter(fold())];
+    for loss in [Loss::Logistic, Loss::SquaredHinge, Loss::Softmax(2)] {
+        passes.push(Pass::Gradient(on_fold(loss)));
+        passes.push(Pass::Curvature { batch: on_fold(loss), pairs: vec![(0, 0)] });
+        passes.push(Pass::Evaluate { batch: on_fold(loss), keep_scores: false });
+    }
+    case.x.row_mut(held_out).fill(1e12);
+    check(&[case.x.view()], case.rows(false), passes);
+}
+
+#[test]
+fn extreme_units_cost_no_accuracy() {
+    let (units, case) = (ndarray::array![1e-30, 1e-10, 1.0, 1e10, 1e30], Case::<f64>::new(300, 5, 2));
+    let x = ((&case.x - 1000.0) * &units).mapv(|v| v as f32);
+    let mut model = map(3, 5, 0.0);
+    (model.origin, model.coef) = (vec![0.0; 5], &model.coef / &units);
+    let reference = Device::cpu().attach(Reference::new(x.view(), case.rows(false)));
+    let results = |passes: &Passes<'_>| {
+        let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0).matrix;
+        let gradient = passes.gradient(Batch::new(Loss::Logistic, model.clone())).unwrap().coef;
+        let projected = f64::unwrap(passes.project(model.clone()).unwrap());
+        [scatter / &units / units.view().insert_axis(Axis(1)), gradient / &units, projected]
+    };
+    for device in every_device() {
+        for (found, expected) in
+            results(&device.prepare(&x, case.rows(false)).unwrap()).iter().zip(&results(&reference))
+        {
+            assert_close(found, expected, 1e-5);
+        }
+    }
+}
+
+#[test]
+fn long_sums_and_constant_columns_are_exact() {
+    let x =
+        Array2::from_shape_fn(
+            (1_000_000, 2),
+            |(i, j)| if j == 0 { 14.62f32 } else { 99.0 + 2.0 * (i % 2) as f32 },
+        );
+    for device in devices() {
+        let passes = device.prepare(&x, RowData::default()).unwrap();
+        let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0);
+        for moments in
+            [scatter.moments(), passes.moments(vec![Weighting::default()], false).unwrap().remove(0)]
+        {
+            assert_eq!((moments.weight[0], moments.mean[0], moments.squares[0]), (1e6, 14.62f32.into(), 0.0));
+            assert_close(&[moments.mean[1], 100.0 * moments.variance()[1]], &[100.0, 100.0], 1e-9);
+        }
+    }
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    let case = Case::<f64>::new(200, 6, 3);
+    let passes = Device::cpu().prepare(&case.x, case.rows(true)).unwrap();
+    for loss in [Loss::Logistic, Loss::SquaredHinge, Loss::Squares, Loss::Softmax(3)] {
+        let batch = batch(loss, 3, 6, 1000.0);
+        let (gradient, direction) = (passes.gradient(batch.clone()).unwrap(), batch.map.coef.mapv(f64::cos));
+        let loss_at = |step: f64| {
+            let mut moved = batch.clone();
+            moved.map.coef.scaled_add(step, &direction);
+            moved.map.bias[0] += step;
+            passes.gradient(moved).unwrap().loss.iter().sum::<f64>()
+        };
+        let slope = (&gradient.coef * &direction).sum() + gradient.bias[0];
+        assert_close(&[(loss_at(1e-6) - loss_at(-1e-6)) / 2e-6], &[slope], 1e-6);
+    }
+}
+
+#[test]
+fn thread_counts_give_the_same_bits() {
+    for (n, p) in [(30_011, 23), (2100, 331)] {
+        let case = Case::<f32>::new(n, p, 2);
+        for pass in every_pass(p, 2, 1000.0) {
+            let request = pass.into();
+            let run = |threads| {
+                Device::cpu().with_threads(threads).prepare(&case.x, case.rows(true))?.run(&request)
+            };
+            let one = run(1).unwrap();
+            assert!([2, 5].iter().all(|&threads| run(threads).unwrap() == one), "{}", request.pass.name());
+        }
+    }
+}
+
+#[test]
+fn non_finite_input_is_named_by_row_and_column() {
+    // Row 10 has weight 0.
+    for (row, column, value) in [(0, 0, f32::NAN), (10, 4, f32::INFINITY), (298, 18, f32::NEG_INFINITY)] {
+        let mut case = Case::<f32>::new(299, 19, 2);
+        case.x[[row, column]] = value;
+        for device in every_device() {
+            for pass in every_pass(19, 2, 1000.0) {
+                let (rows, name) = (RowData { first_row: 5000, ..case.rows(true) }, pass.name());
+                let outcome = device.prepare(&case.x, rows).and_then(|passes| passes.run(&pass.into()));
+                assert_eq!(outcome.err(), Some(Error::NonFinite { row: row + 5000, column }), "{name}");
+            }
+        }
+    }
+}
