@@ -1,6 +1,6 @@
 //! What estimators accept as X.
 
-use ndarray::{ArrayBase, ArrayRef2, Ix2};
+use ndarray::{ArrayBase, ArrayRef2, ArrayView2, Ix2};
 
 use crate::backend::{Passes, RowData};
 use crate::device::Device;
@@ -23,6 +23,9 @@ impl Work {
     }
 }
 
+/// Receives the blocks of [`Data::for_each_block`].
+pub type BlockVisitor<'a, T> = dyn FnMut(ArrayView2<'_, T>) -> Result<()> + Send + 'a;
+
 /// Rows to fit or to predict: an ndarray matrix of `f32` or `f64` in any layout, or a wrapper of one.
 pub trait Data: Sync {
     /// The type of the values, and of transforms and probabilities.
@@ -34,6 +37,14 @@ pub trait Data: Sync {
     /// Rows and columns.
     fn size(&self) -> (usize, usize);
 
+    /// Shows every row to `visit`, in order, as blocks in host memory, and stops at its first error.
+    ///
+    /// The default fetches a copy of all rows through a pass. A source that holds or reads blocks should show those.
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, Self::Element>) -> Result<()> {
+        let all = self.passes(device, RowData::default(), Work::once(0))?.sample(vec![1.0])?;
+        visit(Self::Element::unwrap(all.x).view())
+    }
+
     /// The same rows, each counted as often as its weight says.
     fn weighted<'a>(&'a self, weights: &'a [f64]) -> Weighted<'a, Self> {
         Weighted { data: self, weights }
@@ -44,7 +55,11 @@ impl<T: Real> Data for ArrayRef2<T> {
     type Element = T;
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
-        device.prepare_for(T::view(self.view()), rows, work)
+        Ok(device.prepare_for(T::view(self.view()), rows, work)?.stored_as(T::PRECISION))
+    }
+
+    fn for_each_block(&self, _device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
+        visit(self.view())
     }
 
     fn size(&self) -> (usize, usize) {
@@ -57,6 +72,10 @@ impl<T: Real, S: ndarray::Data<Elem = T> + Sync> Data for ArrayBase<S, Ix2> {
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
         (**self).passes(device, rows, work)
+    }
+
+    fn for_each_block(&self, _device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
+        visit(self.view())
     }
 
     fn size(&self) -> (usize, usize) {
@@ -75,6 +94,10 @@ impl<D: Data + ?Sized> Data for Weighted<'_, D> {
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
         self.data.passes(device, RowData { weights: rows.weights.or(Some(self.weights)), ..rows }, work)
+    }
+
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, D::Element>) -> Result<()> {
+        self.data.for_each_block(device, visit)
     }
 
     fn size(&self) -> (usize, usize) {

@@ -3,24 +3,30 @@
 #![warn(missing_docs)]
 
 pub mod backend;
+mod covariance;
 mod data;
 mod device;
 mod error;
 pub mod files;
 mod labels;
 pub mod metrics;
+mod pca;
 mod real;
+mod scaler;
 mod solver;
 mod split;
 pub mod synthetic;
 mod threads;
 
-pub use data::{Data, Weighted, Work};
+pub use covariance::{Covariance, FittedCovariance};
+pub use data::{BlockVisitor, Data, Weighted, Work};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use labels::Label;
 pub use metrics::{Average, Confusion, Metric};
+pub use pca::{FittedPca, Pca, PcaSolver};
 pub use real::{Precision, Real, Values, View};
+pub use scaler::{FittedScaler, StandardScaler};
 pub use split::{Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
 
 /// The types that most programs need.
@@ -28,5 +34,6 @@ pub mod prelude {
     pub use crate::{
         Average, Confusion, Folds, GroupKFold, KFold, Metric, Split, StratifiedKFold, TrainTest,
     };
+    pub use crate::{Covariance, Pca, PcaSolver, StandardScaler};
     pub use crate::{Data, Device};
 }

@@ -42,6 +42,8 @@ pub struct Passes<'a> {
     rows: usize,
     columns: usize,
     precision: Precision,
+    /// The type that the values came in, whatever the arithmetic.
+    stored: Precision,
 }
 
 macro_rules! expect_reply {
@@ -56,8 +58,28 @@ macro_rules! expect_reply {
 impl<'a> Passes<'a> {
     pub(crate) fn new(backend: Box<dyn Backend + 'a>, host: Host) -> Self {
         let Info { rows, columns, precision, .. } = backend.info();
-        let count = Arc::default();
-        Self { backend, view: None, precise: false, host, count, counted: true, rows, columns, precision }
+        let (count, stored) = (Arc::default(), precision);
+        Self {
+            backend,
+            view: None,
+            precise: false,
+            host,
+            count,
+            counted: true,
+            rows,
+            columns,
+            precision,
+            stored,
+        }
+    }
+
+    /// Records that the values came in this type, which decides what counts as their rounding error.
+    pub(crate) fn stored_as(self, stored: Precision) -> Self {
+        Self { stored, ..self }
+    }
+
+    pub(crate) fn stored(&self) -> Precision {
+        self.stored
     }
 
     /// Passes on another backend that report to the same callback and counter.
@@ -69,6 +91,7 @@ impl<'a> Passes<'a> {
         let (view, precise, columns, precision) =
             (self.view.clone(), self.precise, self.columns, self.precision);
         Passes { view, precise, columns, precision, ..self.sibling(Box::new(&*self.backend)) }
+            .stored_as(self.stored)
     }
 
     /// The same rows, with every pass in `f64`.

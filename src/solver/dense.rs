@@ -10,6 +10,7 @@ use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
 
+use crate::backend::tree::steps;
 use crate::error::{Error, Result};
 
 /// Multiply-adds below which a product is not worth another thread.
@@ -91,6 +92,29 @@ fn add_pieces(
     }
 }
 
+/// Adds a·aᵀ to the lower triangle of `out`. What the upper triangle holds afterwards is not defined.
+pub(crate) fn add_gram(out: ArrayViewMut2<'_, f64>, a: ArrayView2<'_, f64>) {
+    if a.nrows() <= 96 {
+        return add_product(out, 1.0, a, a.t());
+    }
+    let half = (a.nrows() / 2).next_multiple_of(8);
+    let (a, (top, bottom)) = (a.split_at(Axis(0), half), out.split_at(Axis(0), half));
+    let (first, (cross, second)) = (top.split_at(Axis(1), half).0, bottom.split_at(Axis(1), half));
+    rayon::join(
+        || add_product(cross, 1.0, a.1, a.0.t()),
+        || rayon::join(|| add_gram(first, a.0), || add_gram(second, a.1)),
+    );
+}
+
+/// Copies the lower triangle of a square matrix to the upper.
+pub(crate) fn mirror(mut a: ArrayViewMut2<'_, f64>) {
+    for band in steps(0..a.nrows(), 16) {
+        for j in 0..band.end {
+            (band.start.max(j + 1)..band.end).for_each(|i| a[[j, i]] = a[[i, j]]);
+        }
+    }
+}
+
 /// The eigenvalues of a symmetric matrix, falling, and its unit eigenvectors as rows. Reads the lower triangle.
 pub(crate) fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<(Vec<f64>, Array2<f64>)> {
     let n = a.nrows();
@@ -146,7 +170,7 @@ impl Cholesky {
         let mut buffer = MemBuffer::new(llt::inverse::inverse_scratch::<f64>(n, par));
         let lower = as_faer_mut(out.view_mut().reversed_axes());
         llt::inverse::inverse(lower, as_faer(self.upper.t()), par, MemStack::new(&mut buffer));
-        (0..n).for_each(|i| (0..i).for_each(|j| out[[i, j]] = out[[j, i]]));
+        mirror(out.view_mut().reversed_axes());
         out
     }
 

@@ -1,3 +1,4 @@
 //! The numerical methods: written once, in `f64`, on the host. They see rows only through passes.
 
 pub(crate) mod dense;
+pub(crate) mod eigen;

@@ -1,0 +1,71 @@
+//! What each route is expected to cost, in `f32` multiply-adds of a tuned pass. Only the shape enters, so that the
+//! choice is the same at any thread count.
+
+use super::PcaSolver;
+use crate::data::Work;
+use crate::real::Precision;
+use crate::solver::eigen::{HOST_PRODUCT, Krylov, Wanted, leading_cost};
+
+/// Reading one element takes as long as this many multiply-adds.
+const READ: f64 = 20.0;
+
+/// The share of the covariance's cost that is risked on power iteration when the count is not known beforehand.
+const GAMBLE: f64 = 0.4;
+
+pub(super) struct Costs {
+    direct: f64,
+    power: f64,
+    open_ended: bool,
+    elements: f64,
+    wide: bool,
+}
+
+/// The cost of multiplying one vector by the scatter matrix, straight from the rows.
+pub(super) fn power_product(rows: usize, columns: usize, precision: Precision) -> f64 {
+    precision.pick(1.0, 2.0) * 2.5 * rows as f64 * columns as f64
+}
+
+impl Costs {
+    pub fn new(rows: usize, columns: usize, wanted: Wanted, precision: Precision) -> Self {
+        let (elements, order, width) =
+            (rows as f64 * columns as f64, rows.min(columns), precision.pick(1.0, 2.0));
+        let products = if rows < columns {
+            // The rows are copied and widened, and the components are one more product.
+            HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 10.0 * READ
+        } else {
+            width * columns as f64 / 2.0
+        };
+        Self {
+            direct: elements * products + leading_cost(order, wanted),
+            power: elements * width * READ
+                + Krylov::expected_cost(columns, wanted.count, power_product(rows, columns, precision)),
+            open_ended: wanted.share > 0.0,
+            elements,
+            wide: rows < columns,
+        }
+    }
+
+    /// What power iteration may cost before the covariance takes over.
+    pub fn power_budget(&self, solver: PcaSolver) -> f64 {
+        match solver {
+            PcaSolver::Auto if self.open_ended => GAMBLE * self.direct,
+            PcaSolver::Auto => self.direct,
+            PcaSolver::Covariance => 0.0,
+            PcaSolver::Power => f64::INFINITY,
+        }
+    }
+
+    pub fn starts_with_power(&self, solver: PcaSolver) -> bool {
+        // With a margin, because a flat spectrum takes more steps than the usual one.
+        1.25 * self.power < self.power_budget(solver)
+    }
+
+    /// What the device will be asked to do.
+    pub fn work(&self, solver: PcaSolver) -> Work {
+        match (self.starts_with_power(solver), self.wide) {
+            (true, _) => Work { passes: 10.0, products: self.power / self.elements },
+            (false, true) => Work::once(1),
+            (false, false) => Work { passes: 1.0, products: self.direct / self.elements.max(1.0) },
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! What the routes share: the question, the tolerance, and what counts as no variance.
+
+use ndarray::{Array2, aview1};
+
+use super::{Pca, PcaSolver};
+use crate::backend::{Affine, Census, Moments, Passes, Weighting};
+use crate::covariance::divisor;
+use crate::error::{Result, expect_count};
+use crate::real::Precision;
+use crate::scaler::is_constant;
+use crate::solver::eigen::{Spectrum, Wanted, along, orthogonalise};
+
+/// Problems of up to this many multiply-adds go on to rounding level: it takes a millisecond or so.
+const SMALL: f64 = (1 << 24) as f64;
+
+pub(super) struct Problem<'a> {
+    pub passes: &'a Passes<'a>,
+    pub weighting: &'a Weighting,
+    pub census: Census,
+    /// What each column is multiplied by.
+    pub factor: Vec<f64>,
+    /// Those of positive weight.
+    pub rows: usize,
+    /// Σ s.
+    pub weight: f64,
+    pub wanted: Wanted,
+    /// The relative error allowed in an eigenvalue.
+    pub tolerance: f64,
+    pub small: bool,
+}
+
+/// The columns, after [`Problem::factor`].
+pub(super) struct Columns {
+    pub mean: Vec<f64>,
+    /// The diagonal of S, with exactly 0 for a constant column.
+    pub squares: Vec<f64>,
+    /// A direction v is null if vᵀSv ≤ vᵀ·diag(null)·v: rounding the stored values could account for it.
+    pub null: Vec<f64>,
+}
+
+pub(super) struct Decomposition {
+    pub columns: Columns,
+    /// The wanted pairs of S, short of any that are null.
+    pub spectrum: Spectrum,
+    pub solver: PcaSolver,
+}
+
+impl<'a> Problem<'a> {
+    pub fn new(
+        pcas: &[Pca],
+        passes: &'a Passes<'a>,
+        weighting: &'a Weighting,
+        column_scale: Option<&[f64]>,
+        has_scatter: bool,
+    ) -> Result<Self> {
+        let (census, p) = (passes.census()?, passes.columns());
+        let (rows, weight) =
+            (census.rows_kept(weighting) as usize, census.class_weights(weighting).iter().sum());
+        divisor(weight, 1)?;
+        let mut wanted = Wanted { count: 1, share: 0.0 };
+        for pca in pcas {
+            let one = pca.wanted(rows.min(p))?;
+            wanted = Wanted { count: wanted.count.max(one.count), share: wanted.share.max(one.share) };
+        }
+        // Centring takes one dimension, so there is no need to search for the last.
+        wanted.count = wanted.count.min((rows - 1).max(1));
+        let factor = column_scale.map_or(vec![1.0; p], |scale| scale.iter().map(|v| v.recip()).collect());
+        expect_count("length of the column scale", p, factor.len())?;
+        let small = !has_scatter && passes.rows() as f64 * p as f64 * p.min(rows).max(32) as f64 <= SMALL;
+        let tolerance = if small { 1e-11 } else { passes.precision().pick(1e-4, 1e-8) };
+        Ok(Self { passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
+    }
+
+    pub fn columns(&self, moments: &Moments) -> Columns {
+        let stored = self.passes.stored();
+        // The rounding errors of a wide matrix add up along its rows.
+        let least = stored.pick(1e-6, 1e-12) * (self.factor.len() as f64 / self.rows as f64).max(1.0).sqrt();
+        let mut out = Columns { mean: Vec::new(), squares: Vec::new(), null: Vec::new() };
+        for ((&mean, &squares), factor) in moments.mean.iter().zip(&moments.squares).zip(&self.factor) {
+            let variance = squares / self.weight;
+            let squares = if is_constant(variance, mean) { 0.0 } else { squares * factor * factor };
+            // An offset coarsens the stored values. The cap keeps coarse data, which may well be exact, in use.
+            let offset = (stored.epsilon() * mean.abs() / variance.sqrt()).min(stored.epsilon().sqrt());
+            out.mean.push(mean * factor);
+            out.squares.push(squares);
+            out.null.push(if squares > 0.0 {
+                (squares * least.max(offset).powi(2)).max(f64::MIN_POSITIVE)
+            } else {
+                0.0
+            });
+        }
+        out
+    }
+
+    /// The map from stored rows to their scores on these directions.
+    pub fn scores_on(&self, directions: Array2<f64>, mean: &[f64]) -> Affine {
+        Affine::linear(mean.to_vec(), directions * aview1(&self.factor))
+    }
+
+    /// The error in an entry of a scatter matrix whose diagonal is 1, as it shows in an eigenvalue.
+    pub fn scatter_noise(&self, precision: Precision) -> f64 {
+        // Errors add up over the columns, and average out over the short sums.
+        precision.epsilon() * (4.0 + (self.factor.len() as f64 * 64.0 / self.rows.max(64) as f64).sqrt())
+    }
+}
+
+impl Columns {
+    /// √squares, or 1 for a constant column.
+    pub fn norms(&self) -> Vec<f64> {
+        self.squares.iter().map(|&squares| if squares > 0.0 { squares.sqrt() } else { 1.0 }).collect()
+    }
+
+    /// [`Columns::null`] for columns of norm 1.
+    pub fn scaled_null(&self) -> Vec<f64> {
+        self.null.iter().zip(self.norms()).map(|(null, norm)| null / (norm * norm)).collect()
+    }
+
+    /// The floor that is `share` of each column's squares, or more where that would be null.
+    pub fn floor(&self, share: f64) -> Vec<f64> {
+        self.squares.iter().zip(&self.null).map(|(squares, null)| null.max(share * squares)).collect()
+    }
+
+    /// Given any A such that AᵀA is S with its columns scaled to norm 1, a factor F of S = FᵀF without null directions.
+    pub fn factor(&self, scaled: Array2<f64>) -> Result<Array2<f64>> {
+        let null = self.scaled_null();
+        let least = null.iter().filter(|&&null| null > 0.0).fold(1.0, |least: f64, &null| least.min(null));
+        let (values, rows) = orthogonalise(scaled, least)?;
+        Ok(self.unscale(&values, rows))
+    }
+
+    /// The same where the rows of A are orthogonal and have these squared norms.
+    pub fn unscale(&self, values: &[f64], rows: Array2<f64>) -> Array2<f64> {
+        let null = self.scaled_null();
+        let real: Vec<usize> =
+            (0..values.len()).filter(|&i| values[i].powi(2) > along(&null, rows.row(i))).collect();
+        rows.select(ndarray::Axis(0), &real) * aview1(&self.squares).sqrt()
+    }
+}

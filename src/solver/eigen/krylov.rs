@@ -1,0 +1,277 @@
+//! Block power iteration with Rayleigh–Ritz over all blocks so far: block Lanczos with thick restarts.
+//!
+//! Each step multiplies one block by the matrix S. The next block holds the residuals S·v − θ·v of the leading Ritz
+//! pairs that have not converged. A pair's error is about ‖residual‖² / gap, and is compared with its own θ.
+//!
+//! Rounding in the products hides eigenvalues far below the largest, so the search runs in stages. A stage locks the
+//! pairs that it can resolve, and the next works in their complement. What is locked is S·v, not v: that is a free
+//! further step, and it makes the error left in the complement relative to each smaller eigenvalue.
+//!
+//! See Musco and Musco, "Randomized block Krylov methods" (2015), and Wu and Simon, "Thick-restart Lanczos" (2000).
+
+use ndarray::{Array2, ArrayView2, Axis, s};
+
+use super::orthogonal::{divide_rows, orthonormal, project_out, random_rows, sorted, squared_norms};
+use super::{HOST_PRODUCT, Spectrum, Wanted, along, dense_cost};
+use crate::error::{Error, Result};
+use crate::solver::dense::{product, symmetric_eigen};
+
+/// Steps that a spectrum falling as 1/i takes.
+const USUAL_STEPS: f64 = 9.0;
+const MOST_STEPS: usize = 5000;
+
+/// Rows ↦ rows·S.
+type Product<'a> = dyn Fn(ArrayView2<'_, f64>) -> Result<Array2<f64>> + 'a;
+
+/// A positive semi-definite matrix S, known by its products.
+pub(crate) struct Operator<'a> {
+    pub apply: &'a Product<'a>,
+    /// Of the product with one vector.
+    pub cost: f64,
+    /// Of the arithmetic of `apply`.
+    pub epsilon: f64,
+    pub trace: f64,
+    /// Eigenvalues up to vᵀ·diag(floor)·v are not to be trusted. 0 marks a row and column of zeros.
+    pub floor: &'a [f64],
+}
+
+/// A search for leading eigenpairs.
+pub(crate) struct Krylov<'a> {
+    pub operator: Operator<'a>,
+    /// The relative error that rounding may cause in an eigenvalue.
+    pub tolerance: f64,
+    /// The estimated relative error at which a pair has converged.
+    pub aim: f64,
+    /// The cost of the best alternative.
+    pub budget: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The wanted pairs were found, or all that there are.
+    Found,
+    /// The next eigenvalue lies below the floor.
+    Floor,
+    /// The alternative is cheaper.
+    TooSlow,
+}
+
+/// At least `count`, so that an eigenvalue of any multiplicity is found, in whole vectors of the passes.
+fn block_size(count: usize) -> usize {
+    count.saturating_add(4).next_multiple_of(8).max(16)
+}
+
+fn basis_size(block: usize) -> usize {
+    (4 * block).max(128)
+}
+
+fn step_cost(order: usize, count: usize, product: f64) -> f64 {
+    let block = block_size(count.min(order));
+    let basis = basis_size(block) * 3 / 4;
+    block as f64 * (product + HOST_PRODUCT * (order * (5 * basis + 4 * block)) as f64) + dense_cost(basis)
+}
+
+pub(super) fn expected_cost(order: usize, count: usize, product: f64) -> f64 {
+    USUAL_STEPS * step_cost(order, count, product)
+}
+
+/// An orthonormal basis V, its image W = V·S and the lower triangle of W·Vᵀ, in the first `len` rows.
+struct Space {
+    basis: Array2<f64>,
+    images: Array2<f64>,
+    projected: Array2<f64>,
+    len: usize,
+}
+
+impl Space {
+    fn new(capacity: usize, order: usize) -> Result<Self> {
+        let zeros = |columns| crate::real::zeros(capacity, columns);
+        Ok(Self { basis: zeros(order)?, images: zeros(order)?, projected: zeros(capacity)?, len: 0 })
+    }
+
+    fn basis(&self) -> ArrayView2<'_, f64> {
+        self.basis.slice(s![..self.len, ..])
+    }
+
+    fn images(&self) -> ArrayView2<'_, f64> {
+        self.images.slice(s![..self.len, ..])
+    }
+
+    fn push(&mut self, block: &Array2<f64>, images: &Array2<f64>) {
+        let rows = self.len..self.len + block.nrows();
+        self.len = rows.end;
+        self.basis.slice_mut(s![rows.clone(), ..]).assign(block);
+        self.images.slice_mut(s![rows.clone(), ..]).assign(images);
+        let projected = product(images.view(), self.basis().t());
+        self.projected.slice_mut(s![rows, ..self.len]).assign(&projected);
+    }
+
+    /// Shrinks to the span of the Ritz vectors with these coordinates.
+    fn restart(&mut self, coordinates: ArrayView2<'_, f64>) {
+        let (basis, images) = (product(coordinates, self.basis()), product(coordinates, self.images()));
+        self.len = 0;
+        self.push(&basis, &images);
+    }
+}
+
+impl Krylov<'_> {
+    /// Searches from the rows of `start`, of which there may be none, and from seeded noise.
+    pub fn run(&self, wanted: Wanted, mut start: Array2<f64>) -> Result<(Spectrum, Ending)> {
+        let Operator { trace, floor, cost, .. } = self.operator;
+        let dimension = floor.iter().filter(|&&floor| floor > 0.0).count();
+        let (mut found, mut spent) = (Spectrum::empty(floor.len()), 0.0);
+        let ending = loop {
+            let have = found.values.len();
+            let mut count = wanted.among(&found.values, trace);
+            if count <= have || have == dimension {
+                break Ending::Found;
+            }
+            if count > wanted.count || (have == 0 && wanted.share > 0.0) {
+                // The count is only a lower bound, and every stage starts afresh.
+                count = count.saturating_mul(2).max(have + 12);
+            }
+            let count = count.min(dimension) - have;
+            if spent + expected_cost(floor.len(), count, cost) > self.budget {
+                break Ending::TooSlow;
+            }
+            let Some(stage) = self.stage(found.vectors.view(), start, count, dimension - have, &mut spent)?
+            else {
+                break Ending::TooSlow;
+            };
+            let trusted = stage.above(floor);
+            found.values.extend(&stage.values[..trusted]);
+            found.vectors.append(Axis(0), stage.vectors.slice(s![..trusted, ..])).expect("one order");
+            (found.values, found.vectors) = sorted(found.values, found.vectors);
+            if trusted < stage.values.len().max(1) && wanted.among(&found.values, trace) > found.values.len()
+            {
+                break Ending::Floor;
+            }
+            start = Array2::zeros((0, floor.len()));
+        };
+        if found.values.len() < dimension {
+            found.rest = (trace - found.values.iter().sum::<f64>()).max(0.0);
+        }
+        Ok((found, ending))
+    }
+
+    /// Whether S is below its floor in every direction orthogonal to the rows of `found`.
+    pub fn is_exhausted(&self, found: ArrayView2<'_, f64>) -> Result<bool> {
+        let floor = self.operator.floor;
+        let mut probes = random_rows(8, floor.len(), found.nrows());
+        // Every column takes an equal part in a probe, whatever its units.
+        probes *= &floor
+            .iter()
+            .map(|&v| if v > 0.0 { v.sqrt().recip() } else { 0.0 })
+            .collect::<ndarray::Array1<_>>();
+        project_out(probes.view_mut(), found, None);
+        let norms = squared_norms(probes.view());
+        divide_rows(&mut probes, norms.into_iter().map(f64::sqrt));
+        let images = (self.operator.apply)(probes.view())?;
+        Ok(probes.rows().into_iter().zip(images.rows()).all(|(v, image)| v.dot(&image) <= along(floor, v)))
+    }
+
+    /// The first block of a stage.
+    fn first_block(
+        &self,
+        locked: ArrayView2<'_, f64>,
+        start: Array2<f64>,
+        size: usize,
+    ) -> Result<Array2<f64>> {
+        let floor = self.operator.floor;
+        let mut block = random_rows(size, floor.len(), locked.nrows());
+        block *= &floor.iter().map(|&floor| f64::from(floor > 0.0)).collect::<ndarray::Array1<_>>();
+        let given = s![..start.nrows().min(size), ..];
+        block.slice_mut(given).assign(&start.slice(given));
+        project_out(block.view_mut(), locked, None);
+        orthonormal(block, locked)
+    }
+
+    /// Up to `count` leading pairs in the complement of `locked`, which has `room` dimensions. `None` if too slow.
+    fn stage(
+        &self,
+        locked: ArrayView2<'_, f64>,
+        start: Array2<f64>,
+        count: usize,
+        room: usize,
+        spent: &mut f64,
+    ) -> Result<Option<Spectrum>> {
+        let Operator { apply, epsilon, floor, cost, .. } = self.operator;
+        let (order, size) = (floor.len(), block_size(count).min(room));
+        let capacity = basis_size(size).min(room);
+        let mut space = Space::new(capacity, order)?;
+        let mut block = self.first_block(locked, start, size)?;
+        let (step_cost, mut history) = (step_cost(order, count, cost), Vec::new());
+        for step in 1..=MOST_STEPS {
+            let mut images = apply(block.view())?;
+            project_out(images.view_mut(), locked, None);
+            space.push(&block, &images);
+            *spent += step_cost;
+
+            let (values, coordinates) = symmetric_eigen(space.projected.slice(s![..space.len, ..space.len]))?;
+            let top = coordinates.slice(s![..size.min(space.len), ..]);
+            let (vectors, mut images) = (product(top, space.basis()), product(top, space.images()));
+            if values[0] <= 0.0 || (step > 1 && values[0] <= along(floor, vectors.row(0))) {
+                return Ok(Some(Spectrum::empty(order)));
+            }
+            let mut residuals = vectors;
+            for ((mut residual, image), value) in
+                residuals.rows_mut().into_iter().zip(images.rows()).zip(&values)
+            {
+                // In units of the largest value, so that squares stay in range.
+                residual.zip_mut_with(&image, |v, image| *v = (image - value * *v) / values[0]);
+            }
+            project_out(residuals.view_mut(), space.basis(), None);
+            project_out(residuals.view_mut(), locked, None);
+
+            let reach = (4.0 * epsilon / self.tolerance).max(1e-6) * values[0];
+            let resolved = values.iter().take(count).take_while(|&&value| value > reach).count();
+            let excess = self.excess(&values, &squared_norms(residuals.view()), step);
+            let worst = excess.iter().take(resolved).fold(0.0, |worst: f64, &v| worst.max(v));
+            let open: Vec<usize> =
+                (0..excess.len()).filter(|&i| excess[i] > 1.0).take(room - space.len).collect();
+            if worst <= 1.0 || open.is_empty() {
+                images.slice_collapse(s![..resolved, ..]);
+                divide_rows(&mut images, values.iter().map(|value| value.sqrt()));
+                return Spectrum::of_factor(images).map(Some);
+            }
+            history.push(worst.ln());
+            if *spent > self.budget || steps_left(&history) * step_cost > self.budget {
+                return Ok(None);
+            }
+            block = orthonormal(residuals.select(Axis(0), &open), space.basis())?;
+            project_out(block.view_mut(), locked, None);
+            if space.len + block.nrows() > capacity {
+                space.restart(coordinates.slice(s![..(capacity / 2).min(capacity - size), ..]));
+            }
+        }
+        Err(Error::NotConverged(format!(
+            "power iteration took {MOST_STEPS} steps; the spectrum is too flat for it, so use the covariance solver"
+        )))
+    }
+
+    /// Each pair's estimated error over its aim, from the squared residuals in units of the largest value.
+    fn excess(&self, values: &[f64], residuals: &[f64], step: usize) -> Vec<f64> {
+        // Residuals are orthogonal to the space, so they consist of eigenvectors beyond the block.
+        let beyond = values[residuals.len().min(values.len() - 1)] / values[0];
+        let excess = |(&value, &square): (&f64, &f64)| {
+            let (value, residual) = (value / values[0], square.sqrt());
+            let error = square / (value - beyond).max(residual);
+            match step {
+                _ if residual <= self.operator.epsilon.max(8.0 * f64::EPSILON) => 0.0,
+                // One step from noise shows too little of a lone eigenvalue above a flat spectrum.
+                1 => f64::MAX,
+                _ => (error / (self.aim * value.abs())).min(f64::MAX),
+            }
+        };
+        values.iter().zip(residuals).map(excess).collect()
+    }
+}
+
+/// A hopeful estimate of the steps to come, from the logarithm of the excess after each step so far.
+fn steps_left(history: &[f64]) -> f64 {
+    match *history {
+        // Convergence speeds up as the space grows, hence twice the recent rate.
+        [_, .., earlier, _, last] => last / (earlier - last).max(0.5),
+        _ => 0.0,
+    }
+}
