@@ -1,24 +1,137 @@
 //! Where passes run.
 
+use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use ndarray::ArrayRef2;
+
 use crate::backend::cpu::Cpu;
-use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
+use crate::backend::gpu::{Adapter, Context, Counters, Matrix, Settings, Tiles};
+use crate::backend::{Affine, Backend, Host, Info, Passes, Progress, Reply, Request, RowData, SimdLevel};
 use crate::data::{Data, Work};
 use crate::error::{Error, Result};
-use crate::real::View;
+use crate::real::{Precision, Real, View};
+use crate::resident::Resident;
+
+const VARIABLE: &str = "EIGENFIT_DEVICE";
+/// What is assumed of a matrix that is readied for calls unknown.
+const MANY_PASSES: Work = Work { passes: 100.0, products: 1000.0 };
+
+#[derive(Clone)]
+enum Place {
+    Cpu,
+    Auto,
+    /// The process's GPU, opened at first use.
+    AnyGpu,
+    Gpu(Arc<Context>),
+    Invalid(Error),
+}
 
 /// A place to compute. Cheap to clone, and safe to share between threads.
 #[derive(Clone)]
 pub struct Device {
+    place: Place,
+    /// Whether a failure of the GPU moves the work to the CPU.
+    may_move: bool,
     host: Host,
+    settings: Settings,
+}
+
+impl Default for Device {
+    fn default() -> Self {
+        Self::auto()
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Device").field(&self.name()).finish()
+    }
 }
 
 impl Device {
+    fn at(place: Place) -> Self {
+        Self {
+            may_move: matches!(place, Place::Auto),
+            place,
+            host: Host::default(),
+            settings: Settings::default(),
+        }
+    }
+
+    /// For each call, the CPU or a hardware GPU, whichever should be faster with upload and start-up included.
+    /// `f64` input stays on the CPU. If the GPU fails, the work moves to the CPU and the fit's report says why.
+    ///
+    /// `EIGENFIT_DEVICE=cpu` or `gpu` makes this that device instead; another value is an error at first use.
+    pub fn auto() -> Self {
+        Self::at(match &*std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy() {
+            "" | "auto" => Place::Auto,
+            "cpu" => Place::Cpu,
+            "gpu" => Place::AnyGpu,
+            other => Place::Invalid(unknown_name(VARIABLE, other)),
+        })
+    }
+
     /// The CPU.
     pub fn cpu() -> Self {
-        Self { host: Host::default() }
+        Self::at(Place::Cpu)
+    }
+
+    /// The best GPU, or a software adapter if there is no other. It computes in `f32`, whatever the input, and its
+    /// failures are errors. The first call in a process starts the driver; later ones share it.
+    pub fn gpu() -> Result<Self> {
+        Ok(Self::at(Place::Gpu(Context::shared()?)))
+    }
+
+    /// As [`Device::gpu`], on a wgpu device of your own. WebGPU's default limits are enough.
+    #[cfg(feature = "gpu")]
+    pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        Self::at(Place::Gpu(Arc::new(Context::new(device, queue))))
+    }
+
+    /// What `EIGENFIT_DEVICE` names if it is set, else a hardware GPU if there is one, else the CPU.
+    pub fn prefer_gpu() -> Self {
+        if std::env::var_os(VARIABLE).is_some_and(|value| !value.is_empty()) {
+            return Self::auto();
+        }
+        match Context::shared() {
+            Ok(context) if !context.adapter().is_software() => {
+                Self::at(Place::Gpu(context)).with_cpu_fallback()
+            }
+            _ => Self::cpu(),
+        }
+    }
+
+    /// The device called `auto`, `cpu` or `gpu`.
+    pub fn named(name: &str) -> Result<Self> {
+        match name {
+            "auto" => Ok(Self::auto()),
+            "cpu" => Ok(Self::cpu()),
+            "gpu" => Self::gpu(),
+            other => Err(unknown_name("device", other)),
+        }
+    }
+
+    /// Every adapter that wgpu finds.
+    pub fn adapters() -> Vec<Adapter> {
+        Context::adapters()
+    }
+
+    /// `auto`, `cpu`, or `gpu` and the adapter's name.
+    pub fn name(&self) -> String {
+        match self.place {
+            Place::Cpu => "cpu".into(),
+            Place::Auto | Place::Invalid(_) => "auto".into(),
+            Place::AnyGpu | Place::Gpu(_) => {
+                self.adapter().map_or("gpu".into(), |adapter| adapter.device_name())
+            }
+        }
+    }
+
+    /// The adapter of a GPU device; `None` for `cpu` and `auto`.
+    pub fn adapter(&self) -> Option<Adapter> {
+        Some(self.demanded().ok()??.adapter().clone())
     }
 
     /// Uses at most this many CPU threads. The default, 0, is one per core or `RAYON_NUM_THREADS`.
@@ -42,9 +155,65 @@ impl Device {
         self
     }
 
+    /// Moves work to the CPU, and reports it, when the GPU fails, as `auto` does.
+    pub fn with_cpu_fallback(mut self) -> Self {
+        self.may_move = true;
+        self
+    }
+
+    /// Holds each call to this much GPU memory, at least 1 MiB. Rows that do not fit are streamed in every pass.
+    /// By default rows are kept until an allocation fails.
+    pub fn with_memory_budget(mut self, bytes: usize) -> Self {
+        self.settings.budget = Some(bytes);
+        self
+    }
+
+    /// Cuts X and scratch space into GPU buffers of at most this size, or of one row or tile if that is larger.
+    /// The default is the adapter's limit.
+    pub fn with_buffer_limit(mut self, bytes: usize) -> Self {
+        self.settings.buffer_limit = Some(bytes);
+        self
+    }
+
+    /// Uses these shapes in the GPU's kernels.
+    pub fn with_tiles(mut self, tiles: Tiles) -> Self {
+        self.settings.tiles = tiles;
+        self
+    }
+
+    /// For tests: a GPU allocation fails if it would take a call beyond this many bytes.
+    #[doc(hidden)]
+    pub fn with_failing_allocations(mut self, beyond: usize) -> Self {
+        self.settings.capacity = Some(beyond);
+        self
+    }
+
+    /// What this device and its clones have asked of the GPU so far.
+    pub fn counters(&self) -> Counters {
+        self.settings.count(|counters| counters.clone())
+    }
+
+    /// Measures bytes read plus bytes written per second, in copies between two GPU buffers of this size.
+    pub fn copy_bandwidth(&self, bytes: usize) -> Result<f64> {
+        let context =
+            self.demanded()?.ok_or_else(|| Error::parameter("device", self.name(), "it must be a GPU"))?;
+        context.copy_bandwidth(bytes)
+    }
+
+    /// Puts `x` on the GPU once, for any number of calls. Where the CPU will do the work, this only borrows `x`.
+    pub fn upload<'a, T: Real>(&self, x: &'a ArrayRef2<T>) -> Result<Resident<'a, T>> {
+        let view = T::view(x.view());
+        self.check(view)?;
+        let send = |context: Arc<Context>| self.host.install(|| context.upload(&self.settings, view));
+        match self.context_for(view, MANY_PASSES).and_then(|context| context.map(send).transpose()) {
+            Err(Error::Gpu(_) | Error::Overflow { .. }) if self.may_move => Ok(Resident::new(x, None)),
+            matrix => Ok(Resident::new(x, matrix?)),
+        }
+    }
+
     /// Readies `x` for any number of passes.
     pub fn prepare<'a>(&self, x: &'a (impl Data + ?Sized), rows: RowData<'a>) -> Result<Passes<'a>> {
-        x.passes(self, rows, Work { passes: 100.0, products: 1000.0 })
+        x.passes(self, rows, MANY_PASSES)
     }
 
     /// Runs passes on a backend of your own, with this device's threads and callback.
@@ -56,12 +225,118 @@ impl Device {
         &self.host
     }
 
-    pub(crate) fn prepare_for<'a>(&self, x: View<'a>, rows: RowData<'a>, _work: Work) -> Result<Passes<'a>> {
-        let (n, p) = x.dim();
-        if n == 0 || p == 0 {
-            return Err(Error::shape(if n == 0 { "rows of X" } else { "columns of X" }, "at least 1", 0));
+    pub(crate) fn prepare_for<'a>(&self, x: View<'a>, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
+        self.prepare_resident(x, rows, work, None)
+    }
+
+    pub(crate) fn prepare_resident<'a>(
+        &self,
+        x: View<'a>,
+        rows: RowData<'a>,
+        work: Work,
+        resident: Option<&Arc<Matrix>>,
+    ) -> Result<Passes<'a>> {
+        self.check(x)?;
+        self.host.install(|| {
+            rows.check(x.dim().0)?;
+            let context = self.context_for(x, if resident.is_some() { MANY_PASSES } else { work });
+            let on_gpu = |gpu: Arc<Context>| {
+                gpu.passes((&self.settings, &self.host), (x, rows), resident, self.may_move)
+            };
+            let cpu = || Cpu::new(x, rows, self.host.simd);
+            match context.and_then(|context| context.map(on_gpu).transpose()) {
+                Err(why @ Error::Gpu(_)) if self.may_move => Ok(self.attach(Moved(cpu(), why.to_string()))),
+                passes => Ok(passes?.unwrap_or_else(|| self.attach(cpu()))),
+            }
+        })
+    }
+
+    fn check(&self, x: View<'_>) -> Result<()> {
+        match x.dim() {
+            (0, _) => Err(Error::shape("rows of X", "at least 1", 0)),
+            (_, 0) => Err(Error::shape("columns of X", "at least 1", 0)),
+            _ => self.settings.check(),
         }
-        self.host.install(|| rows.check(n))?;
-        Ok(self.attach(Cpu::new(x, rows, self.host.simd)))
+    }
+
+    /// The GPU that every call must use, if there is such a one.
+    fn demanded(&self) -> Result<Option<Arc<Context>>> {
+        match &self.place {
+            Place::Cpu | Place::Auto => Ok(None),
+            Place::AnyGpu => Context::shared().map(Some),
+            Place::Gpu(context) => Ok(Some(context.clone())),
+            Place::Invalid(error) => Err(error.clone()),
+        }
+    }
+
+    /// The GPU for this call, if any. An error is a GPU that was wanted and cannot be had.
+    fn context_for(&self, x: View<'_>, work: Work) -> Result<Option<Arc<Context>>> {
+        let Place::Auto = self.place else { return self.demanded() };
+        let wins = |kind: &str| x.precision() == Precision::Single && gpu_wins(x.dim(), work, kind, cores());
+        if !cfg!(feature = "gpu") || !wins("discrete") {
+            return Ok(None);
+        }
+        Ok(Some(Context::shared()?).filter(|context| wins(context.adapter().kind)))
+    }
+}
+
+fn unknown_name(what: &str, name: &str) -> Error {
+    Error::parameter(what, format!("{name:?}"), "it must be auto, cpu or gpu")
+}
+
+fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// Compares rough times for `f32` work. It ignores the thread count and whether the driver has started, so that a
+/// call always runs in the same place and gives the same bits.
+fn gpu_wins((rows, columns): (usize, usize), work: Work, kind: &str, cores: usize) -> bool {
+    const START_UP: f64 = 0.4;
+    const ROUND_TRIP: f64 = 2e-4;
+    const UPLOAD_RATE: f64 = 8e9;
+    let (elements, cores) = (rows as f64 * columns as f64, cores as f64);
+    let seconds = |bytes_per_second: f64, products_per_second: f64| {
+        (work.passes * 4.0 * elements / bytes_per_second).max(work.products * elements / products_per_second)
+    };
+    let on_gpu = match kind {
+        "discrete" => seconds(300e9, 3e12),
+        "integrated" => seconds(60e9, 5e11),
+        _ => return false,
+    };
+    let overhead = START_UP + work.passes * ROUND_TRIP + 4.0 * elements / UPLOAD_RATE;
+    overhead + on_gpu < seconds((10e9 * cores).min(80e9), 40e9 * cores)
+}
+
+/// The CPU in place of a GPU, with the reason.
+struct Moved<'a>(Cpu<'a>, String);
+
+impl Backend for Moved<'_> {
+    fn info(&self) -> Info {
+        Info { moved_to_cpu: Some(self.1.clone()), ..self.0.info() }
+    }
+
+    fn run(&self, request: &Request) -> Result<Reply> {
+        self.0.run(request)
+    }
+
+    fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
+        self.0.materialise(view)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn auto_takes_a_hardware_gpu_only_for_work_that_repays_the_upload() {
+        let (large, search) = ((4_000_000, 128), Work { passes: 30.0, products: 6000.0 });
+        assert!(gpu_wins(large, search, "discrete", 16));
+        assert!(!gpu_wins(large, search, "software", 1));
+        assert!(!gpu_wins(large, search, "integrated", 16));
+        assert!(!gpu_wins(large, Work::once(10), "discrete", 2));
+        assert!(!gpu_wins((569, 30), search, "discrete", 1));
     }
 }

@@ -12,12 +12,14 @@ mod labels;
 pub mod metrics;
 mod pca;
 mod real;
+mod resident;
 mod scaler;
 mod solver;
 mod split;
 pub mod synthetic;
 mod threads;
 
+pub use backend::gpu::{Adapter, Counters, Tiles};
 pub use covariance::{Covariance, FittedCovariance};
 pub use data::{BlockVisitor, Data, Weighted, Work};
 pub use device::Device;
@@ -26,8 +28,12 @@ pub use labels::Label;
 pub use metrics::{Average, Confusion, Metric};
 pub use pca::{FittedPca, Pca, PcaSolver};
 pub use real::{Precision, Real, Values, View};
+pub use resident::Resident;
 pub use scaler::{FittedScaler, StandardScaler};
 pub use split::{Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
+/// The version of wgpu that [`Device::from_wgpu`] takes.
+#[cfg(feature = "gpu")]
+pub use wgpu;
 
 /// The types that most programs need.
 pub mod prelude {

@@ -6,7 +6,10 @@
 
 pub(crate) mod cpu;
 mod frame;
+pub(crate) mod gpu;
 mod host;
+#[cfg(feature = "gpu")]
+mod hybrid;
 mod passes;
 mod reference;
 mod reply;

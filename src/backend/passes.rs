@@ -110,7 +110,7 @@ impl<'a> Passes<'a> {
     }
 
     /// The rows as mapped by `map`, computed once where the backend can keep them.
-    pub(crate) fn materialised(&self, map: Affine) -> Result<Passes<'_>> {
+    pub fn materialised(&self, map: Affine) -> Result<Passes<'_>> {
         if self.view.is_none() && !self.precise {
             self.announce("project", true)?;
             if let Some(backend) = self.backend.materialise(&map)? {

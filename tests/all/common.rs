@@ -5,7 +5,22 @@ use ndarray::{ArrayView, AsArray, Dimension};
 
 /// Every device that a test should pass on.
 pub fn devices() -> Vec<Device> {
-    vec![Device::cpu()]
+    std::iter::once(Device::cpu()).chain(gpu()).collect()
+}
+
+/// The GPU, with counters of its own. Without one, says so once, or fails if `EIGENFIT_REQUIRE_GPU` is set.
+pub fn gpu() -> Option<Device> {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    let explain = |error: &eigenfit::Error| {
+        assert!(
+            std::env::var_os("EIGENFIT_REQUIRE_GPU").is_none(),
+            "EIGENFIT_REQUIRE_GPU is set, but: {error}"
+        );
+        // libtest captures `eprintln!`, but not the stream itself.
+        let notice = format!("\n*** THE GPU TESTS DID NOT RUN ***\n{error}\n\n");
+        SAID.call_once(|| std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap());
+    };
+    Device::gpu().inspect_err(explain).ok()
 }
 
 /// Asserts |found − expected| ≤ `tolerance` × the largest expected magnitude. NaN fails.

@@ -2,6 +2,9 @@
 
 mod common;
 mod files;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod metrics;
 mod passes;
+mod shaders;
 mod split;

@@ -1,0 +1,121 @@
+//! From the host's rows to the device, through a ring of mapped buffers that all threads fill.
+//!
+//! While the device copies one buffer of the ring and computes on it, the host converts the next.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView2, s};
+use rayon::prelude::*;
+use wgpu::BufferUsages;
+
+use super::context::{Mapping, failure};
+use super::job::{Job, Window};
+use super::kernel::Row;
+use super::layout::{ROW, VEC};
+use crate::backend::frame::Frame;
+use crate::backend::tree::steps;
+use crate::error::Result;
+use crate::real::{Real, either};
+
+const RING: usize = 3;
+/// Rows are converted in cache, this many bytes at a time, because mapped memory must be written in order.
+const BLOCK: usize = 64 << 10;
+
+/// Writes (x − shift)·scale, computed in `f64`, into padded rows. False if a result is not finite.
+fn narrow<T: Real>(x: ArrayView2<'_, T>, frame: &Frame, out: &mut [f32]) -> bool {
+    let width = x.ncols().next_multiple_of(4);
+    if x.ncols() > 1 && x.strides()[1] == 1 {
+        for (row, out) in x.rows().into_iter().zip(out.chunks_exact_mut(width)) {
+            let terms = row.to_slice().unwrap_or_default().iter().zip(&frame.shift).zip(&frame.scale);
+            out.iter_mut()
+                .zip(terms)
+                .for_each(|(o, ((v, shift), scale))| *o = ((v.f64() - shift) * scale) as f32);
+        }
+    } else {
+        for (j, column) in x.columns().into_iter().enumerate() {
+            let (shift, scale) = (frame.shift[j], frame.scale[j]);
+            out[j..]
+                .iter_mut()
+                .step_by(width)
+                .zip(column)
+                .for_each(|(o, v)| *o = ((v.f64() - shift) * scale) as f32);
+        }
+    }
+    out.iter().fold(true, |finite, v| finite & v.is_finite())
+}
+
+impl Job<'_, '_> {
+    pub fn send_x(&mut self, rows: Range<usize>, frame: &Frame, to: &Window) -> Result<()> {
+        let (x, row_bytes) = (self.gpu.x, self.gpu.matrix.layout.stride * VEC);
+        self.gpu.settings.count(|counters| counters.upload_bytes += (rows.len() * row_bytes) as u64);
+        let fill =
+            |rows: Range<usize>, out: &mut [f32]| either!(x, x => narrow(x.slice(s![rows, ..]), frame, out));
+        if self.send(rows, row_bytes, to, &fill)? { Ok(()) } else { Err(x.blame(false)) }
+    }
+
+    pub fn send_row_data(&mut self, rows: Range<usize>, to: &Window) -> Result<()> {
+        let (data, bits, unit) = (self.gpu.data, self.gpu.label_bits, self.gpu.basis.frame.weight_unit);
+        let fill = |rows: Range<usize>, out: &mut [f32]| {
+            for (row, out) in rows.zip(bytemuck::cast_slice_mut(out)) {
+                *out = Row {
+                    weight: (data.weight(row) / unit) as f32,
+                    cell: data.group(row) << bits | data.label(row),
+                };
+            }
+            true
+        };
+        self.send(rows, ROW, to, &fill).map(drop)
+    }
+
+    /// False as soon as `fill` is.
+    fn send(
+        &mut self,
+        rows: Range<usize>,
+        row_bytes: usize,
+        to: &Window,
+        fill: &(dyn Fn(Range<usize>, &mut [f32]) -> bool + Sync),
+    ) -> Result<bool> {
+        let capacity = self.gpu.matrix.layout.staging().max(row_bytes);
+        for batch in steps(rows.clone(), capacity / row_bytes) {
+            let bytes = (batch.len() * row_bytes) as u64;
+            let buffer = self.next_staging(capacity)?;
+            let mut view = buffer.get_mapped_range_mut(..bytes).map_err(failure)?;
+            let mut rest = view.slice(..);
+            // At least a cache line of each column, for a column-major source.
+            let blocks = steps(batch.clone(), (BLOCK / row_bytes).max(16));
+            let blocks: Vec<_> =
+                blocks.map_while(|block| Some((rest.split_off(..block.len() * row_bytes)?, block))).collect();
+            let convert =
+                |words: &mut Vec<f32>, (mut out, block): (wgpu::WriteOnly<'_, [u8]>, Range<usize>)| {
+                    words.resize(out.len() / 4, 0.0);
+                    let good = fill(block, words);
+                    out.copy_from_slice(bytemuck::cast_slice(words));
+                    good
+                };
+            if !blocks.into_par_iter().map_init(Vec::new, convert).all(|good| good) {
+                return Ok(false);
+            }
+            drop(view);
+            buffer.unmap();
+            let offset = to.offset + (batch.start - rows.start) * row_bytes;
+            self.encoder().copy_buffer_to_buffer(&buffer, 0, &to.buffer, offset as u64, bytes);
+            let mapping = Mapping::after(self.submit()?, buffer.slice(..), wgpu::MapMode::Write);
+            self.scratch.ring.push_back((buffer, Some(mapping)));
+        }
+        Ok(true)
+    }
+
+    fn next_staging(&mut self, capacity: usize) -> Result<wgpu::Buffer> {
+        let ring = &mut self.scratch.ring;
+        ring.retain(|(buffer, _)| buffer.size() >= capacity as u64);
+        while ring.len() < RING {
+            ring.push_front((
+                self.gpu.host_buffer(capacity, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?,
+                None,
+            ));
+        }
+        let (buffer, mapping) = ring.pop_front().expect("the ring was just filled");
+        mapping.map_or(Ok(()), |mapping| self.gpu.context.wait(mapping))?;
+        Ok(buffer)
+    }
+}

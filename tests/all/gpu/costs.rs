@@ -1,0 +1,104 @@
+//! What any adapter can show about speed: the uploads, read-backs, buffers and memory that work takes.
+
+use eigenfit::{Counters, Error, Tiles};
+
+use super::*;
+use crate::common::gpu;
+
+#[test]
+fn every_shader_runs_however_small_the_input() {
+    let Some(device) = gpu() else { return };
+    let (x, portable) = (ndarray::array![[1f32], [2.0]], Tiles { subgroups: false, ..Tiles::default() });
+    let passes = device.clone().with_tiles(portable).prepare(&x, RowData::default()).unwrap();
+    every_pass(1, 0.0).into_iter().for_each(|pass| drop(passes.run(&pass.into()).unwrap()));
+    let ran: Vec<&str> = device.counters().dispatches.into_keys().collect();
+    assert_eq!(ran, ["curvature", "gradient", "loss", "moments", "project", "reduce", "scatter"]);
+    assert_eq!(passes.report().device, device.name());
+    assert!(device.name().starts_with("gpu (") && Device::adapters().contains(&device.adapter().unwrap()));
+}
+
+/// The counters before and after each turn of a solver's loop, whose batch shrinks.
+fn iterate(device: &Device, rows: usize) -> Vec<Counters> {
+    let problem = Problem::new(rows, 20);
+    let passes = device.prepare(&problem.x, problem.rows()).unwrap();
+    let turn = |models: usize| {
+        passes.gradient(batch(Loss::Logistic, models, 20, 100.0)).unwrap();
+        device.counters()
+    };
+    [40, 40, 33, 9, 2, 1, 1].map(turn).into()
+}
+
+#[test]
+fn an_iteration_is_one_submission_and_one_read_back_and_creates_nothing() {
+    let (Some(small), Some(large)) = (gpu(), gpu()) else { return };
+    let (small, large) = (iterate(&small, 100), iterate(&large.with_buffer_limit(1 << 19), 10_000));
+    for turns in [&small, &large] {
+        for [before, after] in turns.array_windows() {
+            assert_eq!(
+                (after.submissions, after.read_backs),
+                (before.submissions + 1, before.read_backs + 1)
+            );
+            assert_eq!(
+                (after.buffers, after.pipelines, after.uploads),
+                (before.buffers, before.pipelines, 1)
+            );
+        }
+    }
+    let bytes =
+        |turns: &[Counters]| turns.iter().map(|counters| counters.read_back_bytes).collect::<Vec<_>>();
+    assert_eq!(bytes(&small), bytes(&large));
+    assert_eq!(large[6].upload_bytes, 10_000 * 20 * 4);
+}
+
+#[test]
+fn a_resident_matrix_serves_many_calls_from_one_upload() {
+    let Some(device) = gpu() else { return };
+    let mut problem = Problem::new(400, 12);
+    let x = problem.x.clone();
+    let resident = device.upload(&x).unwrap();
+    for _ in 0..2 {
+        problem.check(&device, &resident);
+        problem.labels.reverse();
+        problem.weights.iter_mut().for_each(|weight| *weight = *weight * 1e50 + 1e49);
+    }
+    let passes = device.prepare(&resident, problem.rows()).unwrap();
+    passes.materialised(map(3, 12, 100.0)).unwrap().scatter(weightings()).unwrap();
+    assert_eq!((device.counters().uploads, device.counters().upload_bytes), (1, 400 * 12 * 4));
+    problem.check(&Device::cpu(), &resident);
+}
+
+#[test]
+fn rows_beyond_the_budget_are_streamed() {
+    let Some(device) = gpu() else { return };
+    let (problem, budget) = (Problem::new(30_000, 12), 1 << 20);
+    let (device, bytes) = (device.with_memory_budget(budget), 4 * problem.x.len() as u64);
+    problem.check(&device, &device.upload(&problem.x).unwrap());
+    assert!(device.counters().peak_bytes <= budget as u64);
+
+    let passes = device.prepare(&problem.x, problem.rows()).unwrap();
+    let sent = || {
+        let before = device.counters().upload_bytes;
+        passes.scatter(weightings()).unwrap();
+        device.counters().upload_bytes - before
+    };
+    assert_eq!(sent(), bytes);
+    assert!(bytes - sent() > budget as u64 / 2, "at least half of the budget holds rows");
+
+    let view = map(2, 12, 100.0);
+    let request =
+        Request { pass: Pass::Scatter(weightings()), view: Some(view.clone().into()), precise: false };
+    let found = passes.materialised(view).unwrap().scatter(weightings()).unwrap();
+    assert_same(
+        Reply::Scatter(found),
+        Reference::new(problem.x.view(), problem.rows()).run(&request).unwrap(),
+    );
+
+    let too_small = device.with_memory_budget(1000).upload(&problem.x);
+    assert!(matches!(too_small, Err(Error::Parameter { name, .. }) if name == "memory budget"));
+}
+
+#[test]
+fn copy_bandwidth_needs_a_gpu() {
+    assert!(matches!(Device::cpu().copy_bandwidth(1 << 16), Err(Error::Parameter { .. })));
+    assert!(gpu().is_none_or(|device| device.copy_bandwidth(1 << 16).unwrap().is_normal()));
+}
