@@ -11,6 +11,8 @@ pub mod files;
 mod labels;
 pub mod metrics;
 mod pca;
+#[cfg(feature = "plot")]
+pub mod plot;
 mod real;
 mod resident;
 mod scaler;

@@ -33,7 +33,7 @@ pub(crate) fn encode_view<L: Label>(labels: ArrayView1<'_, L>) -> Result<(Vec<L>
 }
 
 /// How often each code below `distinct` occurs.
-fn counts(codes: &[u32], distinct: usize) -> Vec<usize> {
+pub(crate) fn counts(codes: &[u32], distinct: usize) -> Vec<usize> {
     let mut counts = vec![0; distinct];
     codes.iter().for_each(|&code| counts[code as usize] += 1);
     counts

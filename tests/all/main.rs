@@ -7,4 +7,6 @@ mod gpu;
 mod metrics;
 mod passes;
 mod shaders;
+#[cfg(feature = "plot")]
+mod plot;
 mod split;
