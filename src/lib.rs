@@ -9,13 +9,16 @@ mod device;
 mod error;
 pub mod files;
 mod labels;
+mod linear;
 pub mod metrics;
 mod pca;
 #[cfg(feature = "plot")]
 pub mod plot;
+mod pipeline;
 mod real;
 mod resident;
 mod scaler;
+mod selection;
 mod solver;
 mod split;
 pub mod synthetic;
@@ -27,8 +30,13 @@ pub use data::{BlockVisitor, Data, Weighted, Work};
 pub use device::Device;
 pub use error::{Error, Result};
 pub use labels::Label;
+pub use linear::{
+    ClassWeight, Classifier, Convergence, Estimate, FittedClassifier, Inference, LinearSvc,
+    LogisticRegression,
+};
 pub use metrics::{Average, Confusion, Metric};
 pub use pca::{FittedPca, Pca, PcaSolver};
+pub use pipeline::{FittedPipeline, Pipeline};
 pub use real::{Precision, Real, Values, View};
 pub use resident::Resident;
 pub use scaler::{FittedScaler, StandardScaler};
@@ -36,11 +44,18 @@ pub use split::{Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
 /// The version of wgpu that [`Device::from_wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use wgpu;
+pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
+pub use solver::linear::Stop;
+pub use split::{Fold, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
 
 /// The types that most programs need.
 pub mod prelude {
     pub use crate::{
         Average, Confusion, Folds, GroupKFold, KFold, Metric, Split, StratifiedKFold, TrainTest,
+    };
+    pub use crate::{
+        ClassWeight, Classifier, FittedClassifier, FittedPipeline, GridSearch, LinearSvc, LogisticRegression,
+        LogisticRegressionCv, Pipeline, Rule,
     };
     pub use crate::{Covariance, Pca, PcaSolver, StandardScaler};
     pub use crate::{Data, Device};

@@ -190,10 +190,20 @@ impl FittedPca {
 
     /// The scores of rows that are already on a device or behind a backend.
     pub fn transform_passes(&self, passes: &Passes<'_>) -> Result<Values> {
-        if self.cancellation * passes.precision().epsilon() > SCORE_ERROR {
+        if self.needs_double(passes) {
             return passes.in_double().project(self.affine());
         }
         passes.project(self.affine())
+    }
+
+    pub(crate) fn needs_double(&self, passes: &Passes<'_>) -> bool {
+        self.cancellation * passes.precision().epsilon() > SCORE_ERROR
+    }
+
+    /// The same components, for rows from which `shift` has been subtracted.
+    pub(crate) fn shifted(mut self, shift: &[f64]) -> Self {
+        self.mean.iter_mut().zip(shift).for_each(|(mean, shift)| *mean -= shift);
+        self
     }
 
     /// The rows that have these scores and lie in the span of the components.

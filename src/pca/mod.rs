@@ -184,6 +184,17 @@ impl Pca {
     }
 }
 
+impl std::fmt::Display for Pca {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.keep {
+            Keep::Count(count) => write!(f, "PCA {count}")?,
+            Keep::Fraction(share) => write!(f, "PCA {share}")?,
+            Keep::All => f.write_str("PCA all")?,
+        }
+        f.write_str(if self.whiten { " whitened" } else { "" })
+    }
+}
+
 impl Passes<'_> {
     /// The `count` leading eigenpairs of the covariance, by block power iteration on these rows.
     pub fn power_iteration(&self, count: usize) -> Result<FittedPca> {

@@ -62,11 +62,37 @@ impl From<Vec<Split>> for Folds {
     }
 }
 
-/// How often the rows of each group count in one fold.
+/// How often the rows of each group count in one fold, for rows that carry their own groups.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Fold {
+pub struct Fold {
+    /// In the fit, one per group.
     pub train: Vec<f64>,
+    /// In the score, one per group.
     pub test: Vec<f64>,
+}
+
+impl Fold {
+    /// One fold per group, which it holds out.
+    pub fn each_of(groups: usize) -> Vec<Self> {
+        let fold = |fold: usize| Self {
+            train: (0..groups).map(|group| f64::from(group != fold)).collect(),
+            test: (0..groups).map(|group| f64::from(group == fold)).collect(),
+        };
+        (0..groups).map(fold).collect()
+    }
+
+    pub(crate) fn check_all(folds: &[Self], groups: usize) -> Result<()> {
+        if folds.is_empty() {
+            return Err(Error::shape("number of folds", "at least 1", 0));
+        }
+        for counts in folds.iter().flat_map(|fold| [&fold.train, &fold.test]) {
+            expect_count("groups of a fold", groups, counts.len())?;
+            if let Some(count) = counts.iter().find(|count| !(count.is_finite() && **count >= 0.0)) {
+                return Err(Error::parameter("a fold's count", count, "it must be finite and not negative"));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Folds as weights. Rows with the same part in every fold form one group; no group is empty.
@@ -110,11 +136,7 @@ impl Folds {
             Self::Given(splits) => return on_threads(|| plan_given(splits, codes.len())),
         };
         let n_groups = self.count();
-        let fold = |fold: usize| Fold {
-            train: (0..n_groups).map(|group| f64::from(group != fold)).collect(),
-            test: (0..n_groups).map(|group| f64::from(group == fold)).collect(),
-        };
-        Ok(FoldPlan { groups, n_groups, folds: (0..n_groups).map(fold).collect() })
+        Ok(FoldPlan { groups, n_groups, folds: Fold::each_of(n_groups) })
     }
 }
 

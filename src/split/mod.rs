@@ -8,9 +8,7 @@ mod train_test;
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 
-pub use folds::Folds;
-#[allow(unused_imports, reason = "named by searches")]
-pub(crate) use folds::{Fold, FoldPlan};
+pub use folds::{Fold, Folds};
 pub use kfold::{GroupKFold, KFold, StratifiedKFold};
 pub use train_test::TrainTest;
 

@@ -37,3 +37,33 @@ pub fn assert_close<'a, 'b, D: Dimension>(
         assert!((a - b).abs() <= limit, "element {i}: found {a:e}, expected {b:e}, allowed error {limit:e}");
     }
 }
+
+/// The columns of a file in `data`, and the number of each row's label among the sorted labels.
+pub fn dataset(name: &str) -> (ndarray::Array2<f64>, Vec<u32>) {
+    let file = csv::Reader::from_path(format!("{}/data/{name}.csv", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let rows: Vec<_> = file.into_records().map(Result::unwrap).collect();
+    let last = rows[0].len() - 1;
+    let classes: std::collections::BTreeSet<&str> = rows.iter().map(|row| &row[last]).collect();
+    let labels = rows.iter().map(|row| classes.range(..&row[last]).count() as u32).collect();
+    (ndarray::Array2::from_shape_fn((rows.len(), last), |(i, j)| rows[i][j].parse().unwrap()), labels)
+}
+
+/// Independent standard normal values.
+pub fn noise(rows: usize, columns: usize, seed: u32) -> ndarray::Array2<f64> {
+    let mut generator = rand_mt::Mt::new(seed);
+    let mut uniform = || (f64::from(generator.next_u32()) + 0.5) / 2f64.powi(32);
+    let normal = || (-2.0 * uniform().ln()).sqrt() * (std::f64::consts::TAU * uniform()).cos();
+    ndarray::Array2::from_shape_simple_fn((rows, columns), normal)
+}
+
+/// Settings for a property test that runs the same cases every time.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(0);
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        max_shrink_iters: 0,
+        ..Default::default()
+    }
+}

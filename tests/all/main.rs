@@ -1,12 +1,16 @@
 //! Every integration test, in one binary so that the engine is linked once.
 
+mod classifiers;
 mod common;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod linear;
 mod metrics;
+mod optimum;
 mod passes;
 mod shaders;
 #[cfg(feature = "plot")]
 mod plot;
+mod search;
 mod split;

@@ -1,0 +1,288 @@
+//! Either classifier's parameters, and their translation into problems for the solver.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ndarray::{ArrayView1, AsArray, Axis};
+use serde::{Deserialize, Serialize};
+
+use super::*;
+use crate::backend::{Affine, Census, Loss, Passes, RowData, Target, Weighting};
+use crate::error::{expect_count, expect_positive};
+use crate::solver::linear::{Intercept, Problem, Problems, Solution, Stop, Units, solve};
+use crate::{Data, Device, Error, Label, Result, Work};
+
+/// Factors on the sample weights, by class.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ClassWeight {
+    /// All 1.
+    #[default]
+    Equal,
+    /// Each class gets the same total weight. In a search, that is within each fold's training rows.
+    Balanced,
+    /// One factor for each class, in the sorted order of the labels.
+    Given(Vec<f64>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Logistic,
+    Svc,
+}
+
+/// A [`LogisticRegression`] or a [`LinearSvc`]; both convert into it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Classifier {
+    pub(crate) kind: Kind,
+    pub(crate) c: f64,
+    pub(crate) l1_ratio: f64,
+    pub(crate) intercept: bool,
+    pub(crate) intercept_scaling: f64,
+    pub(crate) class_weight: ClassWeight,
+    pub(crate) most_iterations: usize,
+    pub(crate) accept_unconverged: bool,
+}
+
+/// One classifier to fit, on some of the rows.
+pub(crate) struct Job<'a> {
+    pub classifier: &'a Classifier,
+    /// Which of the batch's sets of rows.
+    pub rows: usize,
+    pub units: Arc<Units>,
+}
+
+/// The sorted classes and each row's number among them.
+pub(crate) fn labelled<L: Label>(device: &Device, labels: ArrayView1<'_, L>) -> Result<(Vec<L>, Vec<u32>)> {
+    device.host().install(|| crate::split::encode_view(labels))
+}
+
+impl Classifier {
+    pub(crate) fn of(kind: Kind) -> Self {
+        Self {
+            kind,
+            c: 1.0,
+            l1_ratio: 0.0,
+            intercept: true,
+            intercept_scaling: 1.0,
+            class_weight: ClassWeight::Equal,
+            most_iterations: 10_000,
+            accept_unconverged: false,
+        }
+    }
+
+    /// The inverse strength of the penalty; infinite for none.
+    pub fn c(&self) -> f64 {
+        self.c
+    }
+
+    /// The L1 share of the penalty.
+    pub fn l1_ratio(&self) -> f64 {
+        self.l1_ratio
+    }
+
+    /// Whether it is logistic regression, and so gives probabilities.
+    pub fn has_probabilities(&self) -> bool {
+        self.kind == Kind::Logistic
+    }
+
+    pub(crate) fn check(&self, classes: usize) -> Result<()> {
+        if self.kind == Kind::Svc || self.c != f64::INFINITY {
+            expect_positive("C", self.c)?;
+            if self.c < 1e-300 {
+                return Err(Error::parameter("C", format!("{:e}", self.c), "it must be at least 1e-300"));
+            }
+        }
+        expect_positive("intercept_scaling", self.intercept_scaling)?;
+        if !(0.0..=1.0).contains(&self.l1_ratio) {
+            return Err(Error::parameter("l1_ratio", self.l1_ratio, "it must be between 0 and 1"));
+        }
+        if let ClassWeight::Given(factors) = &self.class_weight {
+            expect_count("number of class weights", classes, factors.len())?;
+            if let Some(factor) = factors.iter().find(|f| !(f.is_finite() && **f >= 0.0)) {
+                return Err(Error::parameter("class_weight", factor, "it must be finite and not negative"));
+            }
+        }
+        Ok(())
+    }
+
+    /// About what fitting `models` such classifiers computes.
+    pub(crate) fn work(classes: usize, models: usize) -> Work {
+        let (passes, outputs) = if classes > 2 { (15.0, classes) } else { (6.0, 1) };
+        Work { passes, products: 2.0 * passes * (outputs * models) as f64 }
+    }
+
+    /// Fits the rows of `x` to their labels.
+    pub fn fit<'a, L: Label + 'a>(
+        &self,
+        device: &Device,
+        x: &(impl Data + ?Sized),
+        labels: impl AsArray<'a, L>,
+    ) -> Result<FittedClassifier<L>> {
+        let (classes, codes) = labelled(device, labels.into())?;
+        self.check(classes.len())?;
+        let rows = RowData::labelled(&codes, classes.len());
+        self.fit_passes(&x.passes(device, rows, Self::work(classes.len(), 1))?, classes)
+    }
+
+    /// Fits rows that carry their own class numbers, which index the sorted `classes`.
+    pub fn fit_passes<L: Label>(&self, passes: &Passes<'_>, classes: Vec<L>) -> Result<FittedClassifier<L>> {
+        let job = Job { classifier: self, rows: 0, units: Arc::new(Units::plain(passes.columns())) };
+        let fit = || fit_batch(passes, &passes.census()?, &classes, &[Weighting::default()], &[job], true);
+        let model = passes.install(fit)?.remove(0);
+        Ok(FittedClassifier::new(model, classes, passes.report()))
+    }
+
+    /// The factor on each class, given the classes' total weights; empty for none.
+    pub(crate) fn class_factors(&self, totals: &[f64]) -> Vec<f64> {
+        match &self.class_weight {
+            ClassWeight::Equal => Vec::new(),
+            ClassWeight::Given(factors) => factors.clone(),
+            ClassWeight::Balanced => {
+                let mean =
+                    totals.iter().sum::<f64>() / totals.iter().filter(|&&total| total > 0.0).count() as f64;
+                totals.iter().map(|&total| if total > 0.0 { mean / total } else { 1.0 }).collect()
+            }
+        }
+    }
+
+    pub(crate) fn loss(&self, classes: usize) -> Loss {
+        match self.kind {
+            Kind::Svc => Loss::SquaredHinge,
+            Kind::Logistic if classes > 2 => Loss::Softmax(classes),
+            Kind::Logistic => Loss::Logistic,
+        }
+    }
+
+    /// Appends this classifier's problems, and returns how many there are.
+    fn pose(&self, job: &Job<'_>, rows: &Weighting, totals: &[f64], problems: &mut Problems) -> usize {
+        let factors = self.class_factors(totals);
+        let against_rest = self.kind == Kind::Svc && totals.len() > 2;
+        let by_class = if against_rest { Vec::new() } else { factors.clone() };
+        let weighting = Weighting { by_group: rows.by_group.clone(), by_class };
+        // Jobs on the same rows are neighbours, so a short look back finds most repeats.
+        let recent =
+            problems.weightings.iter().enumerate().rev().take(8).find(|(_, known)| **known == weighting);
+        let weighting = recent.map(|(index, _)| index).unwrap_or_else(|| {
+            problems.weightings.push(weighting);
+            problems.weightings.len() - 1
+        });
+        let positives = if against_rest { 0..totals.len() } else { 1..2 };
+        problems.models.extend(positives.clone().map(|class| Problem {
+            target: Target {
+                weighting,
+                positive: class as u32,
+                positive_weight: factors.get(class).copied().filter(|_| against_rest).unwrap_or(1.0),
+            },
+            units: job.units.clone(),
+            intercept: match (self.intercept, self.kind) {
+                (false, _) => Intercept::Absent,
+                (true, Kind::Logistic) => Intercept::Free,
+                (true, Kind::Svc) => Intercept::Penalised(self.intercept_scaling),
+            },
+            l2: (1.0 - self.l1_ratio) / self.c,
+            l1: self.l1_ratio / self.c,
+            most_iterations: self.most_iterations,
+        }));
+        positives.len()
+    }
+
+    fn assemble(&self, parts: Vec<Solution>) -> Result<LinearModel> {
+        let stop = parts.iter().map(|part| part.stop).max().unwrap_or(Stop::Optimum);
+        match stop {
+            _ if self.accept_unconverged => {}
+            Stop::Optimum => {}
+            Stop::Separable => return Err(Error::Separable),
+            _ => return Err(Error::NotConverged(stop.to_string())),
+        }
+        let coef: Vec<_> = parts.iter().map(|part| part.map.coef.view()).collect();
+        let objective: f64 = parts.iter().map(|part| part.objective).sum();
+        Ok(LinearModel {
+            kind: self.kind,
+            c: self.c.is_finite().then_some(self.c),
+            map: Affine {
+                origin: parts[0].map.origin.clone(),
+                coef: ndarray::concatenate(Axis(0), &coef).expect("all have the columns of X"),
+                bias: parts.iter().flat_map(|part| &part.map.bias).copied().collect(),
+            },
+            intercept: parts.iter().flat_map(|part| &part.intercept).copied().collect(),
+            convergence: Convergence {
+                stop,
+                iterations: parts.iter().map(|part| part.iterations).max().unwrap_or(0),
+                objective: if self.kind == Kind::Svc { objective * self.c } else { objective },
+            },
+        })
+    }
+}
+
+/// At least two classes must have weight.
+fn expect_two_classes<L: Label>(classes: &[L], totals: &[f64], factors: &[f64]) -> Result<()> {
+    let present = |k: &usize| totals[*k] * factors.get(*k).copied().unwrap_or(1.0) > 0.0;
+    let present: Vec<usize> = (0..classes.len()).filter(present).collect();
+    match (&present[..], classes) {
+        ([], _) => Err(Error::parameter("the sum of the weights", 0, "the weights of the rows are all zero")),
+        ([_], [only]) => Err(Error::class(only, "is the only one; a classifier needs more than one class")),
+        (&[only], _) => {
+            let absent = &classes[usize::from(only == 0)];
+            Err(Error::class(absent, "has no weight among the training rows, which leaves only one class"))
+        }
+        _ if totals.iter().sum::<f64>().is_finite() => Ok(()),
+        _ => Err(Error::parameter("the sum of the weights", f64::INFINITY, "rescale the weights")),
+    }
+}
+
+/// Fits every job, sharing passes among those with the same loss. Call it inside [`Passes::install`].
+pub(crate) fn fit_batch<L: Label>(
+    passes: &Passes<'_>,
+    census: &Census,
+    classes: &[L],
+    row_sets: &[Weighting],
+    jobs: &[Job<'_>],
+    polish: bool,
+) -> Result<Vec<LinearModel>> {
+    expect_count("number of classes", census.rows.ncols(), classes.len())?;
+    let mut models: Vec<Option<LinearModel>> = vec![None; jobs.len()];
+    for kind in [Kind::Logistic, Kind::Svc] {
+        let chosen = || jobs.iter().enumerate().filter(|(_, job)| job.classifier.kind == kind);
+        let loss = Classifier::of(kind).loss(classes.len());
+        let mut problems = Problems { loss, weightings: Vec::new(), models: Vec::new(), polish };
+        let mut counts = Vec::new();
+        for (_, job) in chosen() {
+            let (classifier, rows) = (job.classifier, &row_sets[job.rows]);
+            classifier.check(classes.len())?;
+            let totals = census.class_weights(rows);
+            expect_two_classes(classes, &totals, &classifier.class_factors(&totals))?;
+            counts.push(classifier.pose(job, rows, &totals, &mut problems));
+        }
+        if !counts.is_empty() {
+            let mut solutions = solve(passes, census, &problems)?.into_iter();
+            for ((index, job), count) in chosen().zip(counts) {
+                models[index] = Some(job.classifier.assemble(solutions.by_ref().take(count).collect())?);
+            }
+        }
+    }
+    Ok(models.into_iter().flatten().collect())
+}
+
+impl fmt::Display for Classifier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.kind == Kind::Svc { "linear SVC" } else { "logistic" };
+        if self.c.is_infinite() {
+            write!(f, "{name}, no penalty")?;
+        } else {
+            // Six significant digits, without trailing zeros.
+            write!(f, "{name} C={}", format!("{:.5e}", self.c).parse().unwrap_or(self.c))?;
+        }
+        match self.l1_ratio {
+            0.0 => {}
+            1.0 => f.write_str(" L1")?,
+            ratio => write!(f, " L1 ratio={ratio}")?,
+        }
+        match &self.class_weight {
+            ClassWeight::Equal => {}
+            ClassWeight::Balanced => f.write_str(" balanced")?,
+            ClassWeight::Given(factors) => write!(f, " class weights={factors:?}")?,
+        }
+        f.write_str(if self.intercept { "" } else { " no intercept" })
+    }
+}

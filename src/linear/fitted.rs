@@ -1,0 +1,155 @@
+//! A fitted linear classifier.
+
+use ndarray::{Array2, ArrayView2};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::classifier::Kind;
+use crate::backend::cpu::link;
+use crate::backend::{Affine, Report, RowData};
+use crate::{Data, Device, Error, Label, Real, Result, Stop, Work};
+
+/// How a fit ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Convergence {
+    /// Why it stopped.
+    pub stop: Stop,
+    /// Its steps over all rows.
+    pub iterations: usize,
+    /// The classifier's objective; for one class against the rest, the sum over the classes.
+    pub objective: f64,
+}
+
+/// A fitted classifier without its labels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LinearModel {
+    pub kind: Kind,
+    pub c: Option<f64>,
+    pub map: Affine,
+    /// The decision values at 0. Predictions use `map`, in which large offsets do not cancel.
+    pub intercept: Vec<f64>,
+    pub convergence: Convergence,
+}
+
+/// A fitted [`LogisticRegression`](crate::LogisticRegression) or [`LinearSvc`](crate::LinearSvc).
+///
+/// It has one output for two classes, positive for the last, and otherwise one per class.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FittedClassifier<L> {
+    classes: Vec<L>,
+    pub(crate) model: LinearModel,
+    pub(crate) report: Report,
+}
+
+impl<L: Label> FittedClassifier<L> {
+    pub(crate) fn new(model: LinearModel, classes: Vec<L>, report: Report) -> Self {
+        Self { classes, model, report }
+    }
+
+    /// The labels, in the order of the outputs.
+    pub fn classes(&self) -> &[L] {
+        &self.classes
+    }
+
+    /// The same model with each label replaced, in place.
+    pub fn map_labels<M: Label>(self, rename: impl FnMut(L) -> M) -> FittedClassifier<M> {
+        FittedClassifier::new(self.model, self.classes.into_iter().map(rename).collect(), self.report)
+    }
+
+    /// Outputs × columns.
+    pub fn coefficients(&self) -> ArrayView2<'_, f64> {
+        self.model.map.coef.view()
+    }
+
+    /// One per output.
+    pub fn intercept(&self) -> &[f64] {
+        &self.model.intercept
+    }
+
+    /// The map from a row to its decision values.
+    pub fn affine(&self) -> &Affine {
+        &self.model.map
+    }
+
+    /// The C that it was fitted with; infinite for no penalty.
+    pub fn c(&self) -> f64 {
+        self.model.c.unwrap_or(f64::INFINITY)
+    }
+
+    /// Whether it is logistic regression, and so gives probabilities.
+    pub fn has_probabilities(&self) -> bool {
+        self.model.kind == Kind::Logistic
+    }
+
+    /// Why the fit stopped, after how many steps, and at which objective.
+    pub fn convergence(&self) -> Convergence {
+        self.model.convergence
+    }
+
+    /// Where the fit ran, and how many passes it made.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Checks a deserialised model.
+    pub fn check(&self) -> Result<()> {
+        let (map, classes) = (&self.model.map, self.classes.len());
+        map.check(map.coef.ncols())?;
+        let outputs = if classes == 2 { 1 } else { classes };
+        if classes < 2 || map.outputs() != outputs || self.intercept().len() != outputs {
+            let (rows, intercepts) = (map.outputs(), self.intercept().len());
+            return Err(Error::Model(format!(
+                "{classes} classes do not fit {rows} rows of coefficients and {intercepts} intercepts"
+            )));
+        }
+        if self.classes.iter().collect::<std::collections::BTreeSet<_>>().len() < classes {
+            return Err(Error::Model("a class is listed twice".into()));
+        }
+        Ok(())
+    }
+
+    /// Rows × outputs, in the type of `x`.
+    pub fn decision_values<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
+        let passes = x.passes(device, RowData::default(), Work::once(self.model.map.outputs()))?;
+        passes.project(self.model.map.clone()).map(Real::unwrap)
+    }
+
+    /// Rows × classes. A [`LinearSvc`](crate::LinearSvc) has none, and gives an error.
+    pub fn probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
+        let z = self.log_odds(device, x)?;
+        device.host().install(|| link::probabilities(device.host().simd, z))
+    }
+
+    /// The logarithms of [`FittedClassifier::probabilities`], exact where those round to 0.
+    pub fn log_probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
+        let z = self.log_odds(device, x)?;
+        device.host().install(|| link::log_probabilities(device.host().simd, z))
+    }
+
+    fn log_odds<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
+        if !self.has_probabilities() {
+            return Err(Error::parameter(
+                "classifier",
+                "linear SVC",
+                "only logistic regression gives probabilities",
+            ));
+        }
+        self.decision_values(device, x)
+    }
+
+    /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
+    pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
+        let z = self.decision_values(device, x)?;
+        device.host().install(|| Ok(link::classes(device.host().simd, z.view())))
+    }
+
+    /// Each row's predicted label.
+    pub fn predict(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<L>> {
+        let (indices, label) =
+            (self.predict_indices(device, x)?, |&k: &u32| self.classes[k as usize].clone());
+        if indices.len() < 1 << 16 {
+            return Ok(indices.iter().map(label).collect());
+        }
+        device.host().install(|| Ok(indices.par_iter().with_min_len(1 << 14).map(label).collect()))
+    }
+}

@@ -1,0 +1,113 @@
+//! A fitted pipeline: its steps, and the one linear classifier that they amount to.
+
+use std::ops::Deref;
+
+use ndarray::{Array2, aview1, s};
+use serde::{Deserialize, Serialize};
+
+use super::{Member, Space};
+use crate::backend::{Affine, Report};
+use crate::error::expect_count;
+use crate::linear::LinearModel;
+use crate::{FittedClassifier, FittedPca, FittedScaler, Label, Result};
+
+/// A fitted [`Pipeline`](crate::Pipeline).
+///
+/// It dereferences to the [`FittedClassifier`] that equals all its steps together. That one predicts in a single pass,
+/// and its coefficients are in the units of the original columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FittedPipeline<L> {
+    scaler: Option<FittedScaler>,
+    pca: Option<FittedPca>,
+    /// The classifier over the output of the steps before it, if there are any.
+    last_step: Option<LinearModel>,
+    pub(crate) whole: FittedClassifier<L>,
+}
+
+impl<L> Deref for FittedPipeline<L> {
+    type Target = FittedClassifier<L>;
+
+    fn deref(&self) -> &FittedClassifier<L> {
+        &self.whole
+    }
+}
+
+impl<L> From<FittedClassifier<L>> for FittedPipeline<L> {
+    fn from(whole: FittedClassifier<L>) -> Self {
+        Self { scaler: None, pca: None, last_step: None, whole }
+    }
+}
+
+impl<L: Label> FittedPipeline<L> {
+    pub(crate) fn new(
+        space: &Space<'_>,
+        Member { steps, model }: &Member,
+        classes: &[L],
+        report: Report,
+    ) -> Self {
+        let (scaler, units) = (steps.scaler.as_deref(), &steps.units);
+        let whole = |model| FittedClassifier::new(model, classes.to_vec(), report);
+        if scaler.is_none() && steps.pca.is_none() {
+            return whole(model.clone()).into();
+        }
+        let (used, width) =
+            (units.scale.len(), steps.pca.as_ref().map_or(units.scale.len(), FittedPca::n_components));
+        let mut coef = Array2::zeros((model.map.outputs(), width));
+        coef.slice_mut(s![.., ..used])
+            .assign(&(&model.map.coef.slice(s![.., ..used]) * &aview1(&units.scale)));
+        let origin = (0..width)
+            .map(|j| if j < used { (model.map.origin[j] - units.anchor[j]) / units.scale[j] } else { 0.0 });
+        let map = Affine { origin: origin.collect(), coef, bias: model.map.bias.clone() };
+        let combined = space.basis.map_or_else(|| model.map.clone(), |basis| model.map.after(basis));
+        let intercept = combined.at(&vec![0.0; combined.origin.len()]);
+        let shift = scaler.map(|scaler| {
+            scaler.shift().iter().zip(scaler.scale()).map(|(shift, scale)| shift / scale).collect()
+        });
+        Self {
+            scaler: scaler.cloned(),
+            pca: steps.pca.clone().map(|pca| pca.shifted(&shift.unwrap_or_else(Vec::new))),
+            last_step: Some(LinearModel { map, ..model.clone() }),
+            whole: whole(LinearModel { map: combined, intercept, ..model.clone() }),
+        }
+    }
+
+    /// The first step.
+    pub fn scaler(&self) -> Option<&FittedScaler> {
+        self.scaler.as_ref()
+    }
+
+    /// The second step, which takes the scaler's output.
+    pub fn pca(&self) -> Option<&FittedPca> {
+        self.pca.as_ref()
+    }
+
+    /// The last step, which takes the output of those before it.
+    pub fn last_step(&self) -> FittedClassifier<L> {
+        let model = self.last_step.as_ref().unwrap_or(&self.whole.model).clone();
+        FittedClassifier::new(model, self.classes().to_vec(), self.report().clone())
+    }
+
+    /// The same model with each label replaced, in place.
+    pub fn map_labels<M: Label>(self, rename: impl FnMut(L) -> M) -> FittedPipeline<M> {
+        let Self { scaler, pca, last_step, whole } = self;
+        FittedPipeline { scaler, pca, last_step, whole: whole.map_labels(rename) }
+    }
+
+    /// Checks a deserialised model.
+    pub fn check(&self) -> Result<()> {
+        self.whole.check()?;
+        let mut columns = self.coefficients().ncols();
+        if let Some(scaler) = &self.scaler {
+            scaler.check()?;
+            expect_count("columns of the scaler", columns, scaler.mean().len())?;
+        }
+        if let Some(pca) = &self.pca {
+            pca.check()?;
+            expect_count("columns of the PCA", columns, pca.mean().len())?;
+            columns = pca.n_components();
+        }
+        let last = self.last_step();
+        last.check()?;
+        expect_count("columns of the classifier", columns, last.coefficients().ncols())
+    }
+}

@@ -1,0 +1,157 @@
+//! From curvature passes to the Hessian of the loss, over [c, w] of each output.
+
+use ndarray::{Array2, s};
+
+use super::ladder::Form;
+use super::objective::Objective;
+use super::survey::Survey;
+use super::*;
+use crate::backend::Scatter;
+
+/// The curvature among the parameters of one or more consecutive outputs.
+pub(super) enum Block {
+    Dense(Array2<f64>),
+    /// Σ diagonalⱼ·wⱼ² + weight·(c + mean·w)², for one output.
+    Diagonal {
+        weight: f64,
+        mean: Vec<f64>,
+        diagonal: Vec<f64>,
+    },
+}
+
+/// The pairs of outputs whose scatter a form needs.
+pub(super) fn pairs(form: Form, outputs: usize) -> Vec<(usize, usize)> {
+    if form == Form::Joint && outputs > 1 {
+        // The blocks on the diagonal are sums of these, as pₖ(1 − pₖ) = Σ pₖpₗ over l ≠ k.
+        (0..outputs).flat_map(|k| (0..k).map(move |l| (k, l))).collect()
+    } else {
+        (0..outputs).map(|k| (k, k)).collect()
+    }
+}
+
+/// Σ s·[1, x − origin][1, x − origin]ᵀ over the leading columns.
+pub(super) fn about_origin(scatter: &Scatter, origin: &[f64], columns: usize) -> Array2<f64> {
+    let mut mean = vec![1.0];
+    mean.extend(difference(&scatter.mean[..columns], origin));
+    let mut out = Array2::zeros((columns + 1, columns + 1));
+    out.slice_mut(s![1.., 1..]).assign(&scatter.matrix.slice(s![..columns, ..columns]));
+    if scatter.weight > 0.0 {
+        for (row, factor) in crate::real::flat_mut(&mut out).chunks_exact_mut(columns + 1).zip(&mean) {
+            add_scaled(row, scatter.weight * factor, &mean);
+        }
+    }
+    out
+}
+
+/// The blocks of a Hessian, from the scatter of each of [`pairs`].
+pub(super) fn dense(
+    objective: &Objective,
+    survey: &Survey<'_>,
+    form: Form,
+    sampled: bool,
+    scatters: &[Scatter],
+) -> Vec<Block> {
+    let (side, outputs) = (objective.columns + 1, objective.outputs());
+    let parts = scatters.iter().map(|scatter| about_origin(scatter, &survey.origin, objective.columns));
+    let mut blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
+        let mut joint = Array2::zeros((outputs * side, outputs * side));
+        for ((k, l), part) in pairs(form, outputs).into_iter().zip(parts) {
+            for (row, column, sign) in [(k, k, 1.0), (l, l, 1.0), (k, l, -1.0), (l, k, -1.0)] {
+                let (row, column) = (row * side, column * side);
+                joint.slice_mut(s![row..row + side, column..column + side]).scaled_add(sign, &part);
+            }
+        }
+        vec![joint]
+    } else {
+        parts.collect()
+    };
+    if let Some((_, variance)) = survey.moments(objective.target.weighting).filter(|_| sampled) {
+        // A sparse column that the sample missed would otherwise take a step that only the penalty limits.
+        for block in &mut blocks {
+            for first in (0..block.nrows()).step_by(side) {
+                for j in (0..objective.columns).filter(|&j| survey.sparse[j]) {
+                    let at = [first + 1 + j; 2];
+                    block[at] = block[at].max(0.5 * block[[first, first]] * variance[j]);
+                }
+            }
+        }
+    }
+    blocks.into_iter().map(Block::Dense).collect()
+}
+
+/// A diagonal Hessian from the column variances. `progress` is the objective over that at the start.
+pub(super) fn diagonal(
+    objective: &Objective,
+    (mean, variance): &(Vec<f64>, Vec<f64>),
+    progress: f64,
+) -> Vec<Block> {
+    let block = |share: &f64| {
+        let per_row =
+            if objective.loss == Loss::SquaredHinge { 2.0 } else { (share * (1.0 - share)).max(1e-12) };
+        let weight = objective.weight * per_row * progress.clamp(1e-12, 1.0);
+        let diagonal = variance[..objective.columns].iter().map(|variance| weight * variance).collect();
+        Block::Diagonal { weight, mean: mean[..objective.columns].to_vec(), diagonal }
+    };
+    objective.shares.iter().map(block).collect()
+}
+
+impl Block {
+    /// How many times its typical rows' share a column's curvature is, at most.
+    ///
+    /// One outlier can hold nearly all of it and lose it within a step, so a decrement may be this much too small.
+    pub fn dominance(&self, objective: &Objective, spread: &[f64]) -> f64 {
+        let Self::Dense(matrix) = self else { return 1.0 };
+        let side = objective.columns + 1;
+        let ratio = |i: usize| {
+            let (first, j) = (i - i % side, i % side);
+            matrix[[i, i]] / (objective.ridge[j] + matrix[[first, first]] * spread[j - 1] * spread[j - 1])
+        };
+        (0..matrix.nrows()).filter(|i| i % side > 0).map(ratio).fold(1.0, f64::max)
+    }
+
+    /// Adds the ridge, and curvature wherever the objective is flat, without changing any Newton step.
+    pub fn complete(&mut self, objective: &Objective) {
+        let side = objective.columns + 1;
+        let fill = |j: usize, value: f64, weight: f64| {
+            let penalised = value + objective.ridge[j];
+            match j {
+                // With no active row, only the intercept's own penalty curves c.
+                0 if value <= 0.0 => objective.ridge[side].max(1e-12 * objective.weight),
+                // A constant column moves c through the constraint, and so has the curvature of c.
+                1.. if value <= 0.0 && objective.is_constrained() && objective.reach[j - 1] != 0.0 => {
+                    penalised.max(1e-6 * weight * objective.reach[j - 1].powi(2)).max(f64::MIN_POSITIVE)
+                }
+                _ if penalised > 0.0 => penalised,
+                _ => 1.0,
+            }
+        };
+        match self {
+            Self::Diagonal { weight, diagonal, .. } => {
+                diagonal.iter_mut().enumerate().for_each(|(j, value)| *value = fill(j + 1, *value, *weight));
+            }
+            Self::Dense(matrix) => {
+                for i in 0..matrix.nrows() {
+                    matrix[[i, i]] = fill(i % side, matrix[[i, i]], matrix[[i - i % side; 2]]);
+                }
+                if matrix.nrows() > side {
+                    stiffen_common_shift(matrix, objective);
+                }
+            }
+        }
+    }
+}
+
+/// Moving every class of a softmax alike changes no probability; this gives that direction curvature too.
+fn stiffen_common_shift(matrix: &mut Array2<f64>, objective: &Objective) {
+    let (side, outputs) = (objective.columns + 1, objective.outputs());
+    // An L1 term does use the common shift of the coefficients, to make zeros.
+    let shifts = if objective.is_smooth() { side } else { usize::from(!objective.is_constrained()) };
+    for j in 0..shifts {
+        let total: f64 = (0..outputs).map(|k| matrix[[k * side + j; 2]]).sum();
+        let by_share = j == 0 && !objective.is_constrained();
+        let share = |k: usize| if by_share { objective.shares[k] } else { 1.0 / outputs as f64 };
+        for (k, l) in (0..outputs).flat_map(|k| (0..outputs).map(move |l| (k, l))) {
+            matrix[[k * side + j, l * side + j]] += total * share(k) * share(l);
+        }
+    }
+}

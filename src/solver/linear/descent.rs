@@ -1,0 +1,369 @@
+//! One model's way to its optimum, as a state machine that says which pass it needs next.
+//!
+//! A better Hessian is bought once the passes made with the present one have cost as much, unless the rate of
+//! progress says that the end is nearer than that. The cost is then within a small factor of the best choice's.
+
+use super::curvature::Block;
+use super::history::History;
+use super::ladder::{Form, Rung, ladder};
+use super::metric::{Metric, Rescale, Step};
+use super::objective::{Objective, Point};
+use super::survey::Survey;
+use super::*;
+use crate::real::Precision;
+
+/// A Hessian is stale once the objective has fallen by this share since it was taken.
+const STALE: f64 = 3e-3;
+/// Past this factor of doubt in a decrement, more precision is cheaper than more iterations.
+const MOST_DOUBT: f64 = 1e3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Need {
+    /// The objective and its gradient at `trial`.
+    Gradient,
+    /// The current rung's Hessian at `point`.
+    Curvature,
+    /// Exact Newton steps in `f64`, to settle what the decrement cannot.
+    Finish,
+    Nothing(Stop),
+}
+
+/// The rows that a model is being fitted to.
+#[derive(Clone, Copy)]
+pub(super) struct Stage {
+    /// On the sample, the number of its rows.
+    pub sample_rows: Option<f64>,
+    /// How many rows of X one row of the sample stands for, at most.
+    pub inflation: f64,
+    pub precision: Precision,
+}
+
+pub(super) struct Descent {
+    pub objective: Objective,
+    pub need: Need,
+    pub point: Point,
+    pub trial: Vec<f64>,
+    /// Whether its passes run in `f64` whatever the rows are stored in.
+    pub precise: bool,
+    pub iterations: usize,
+    /// Whether it is still at its start, where every row has the same curvature.
+    pub unmoved: bool,
+    pub rungs: Vec<Rung>,
+    level: usize,
+    most_iterations: usize,
+    stage: Stage,
+    start_value: f64,
+    metric: Option<Metric>,
+    history: History,
+    /// The step being tried, its length, and how many lengths have failed.
+    search: Option<(Step, f64, usize)>,
+    last_length: f64,
+    /// Since the Hessian was taken: the fall of the objective, and the estimated gap after each step.
+    fallen: f64,
+    gaps: Vec<f64>,
+    /// The fall in each step.
+    falls: Vec<f64>,
+    pass_cost: f64,
+    /// The cost of passes since the Hessian was taken, of everything on this rung, and of everything.
+    spent: [f64; 3],
+}
+
+impl Descent {
+    pub fn new(problem: &Problem, problems: &Problems, survey: &Survey<'_>, stage: Stage) -> Self {
+        let objective = Objective::new(problem, problems, survey);
+        let (rungs, level) = ladder(&objective, survey, problems.models.len());
+        let (trial, start_value) = objective.start();
+        Self {
+            objective,
+            need: Need::Gradient,
+            point: Point::default(),
+            trial,
+            precise: false,
+            iterations: 0,
+            unmoved: true,
+            rungs,
+            level,
+            most_iterations: problem.most_iterations,
+            stage,
+            start_value,
+            metric: None,
+            history: History::default(),
+            search: None,
+            last_length: 1.0,
+            fallen: 0.0,
+            gaps: Vec::new(),
+            falls: Vec::new(),
+            pass_cost: 0.0,
+            spent: [0.0; 3],
+        }
+    }
+
+    pub fn rung(&self) -> Rung {
+        self.rungs[self.level]
+    }
+
+    /// The objective as a share of that at the start.
+    pub fn progress(&self) -> f64 {
+        self.point.value / self.start_value
+    }
+
+    /// Goes on from where it is, on other rows or in other arithmetic.
+    pub fn enter(&mut self, stage: Stage) {
+        if !self.point.theta.is_empty() {
+            self.trial = self.point.theta.clone();
+        }
+        (self.stage, self.need, self.search, self.iterations) = (stage, Need::Gradient, None, 0);
+        (self.history, self.gaps, self.falls) = Default::default();
+        self.spent = [0.0; 3];
+    }
+
+    /// Moves to `f64` passes.
+    pub fn promote(&mut self) -> Need {
+        let iterations = self.iterations;
+        self.enter(self.stage);
+        (self.precise, self.metric, self.iterations) = (true, None, iterations);
+        Need::Gradient
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.stage.precision == Precision::Single && !self.precise
+    }
+
+    fn next_rung(&self) -> Option<Rung> {
+        self.rungs
+            .get(self.level + 1)
+            .copied()
+            .filter(|rung| rung.on_sample || self.stage.sample_rows.is_none())
+    }
+
+    fn climb(&mut self) -> Need {
+        self.level += 1;
+        self.spent[1] = 0.0;
+        Need::Curvature
+    }
+
+    /// The gap to the optimum that is small enough.
+    fn goal(&self) -> f64 {
+        match self.stage.sample_rows {
+            // A sample's own optimum is about half a row's loss per parameter from the true one.
+            Some(rows) => {
+                0.05 * self.point.theta.len() as f64 * self.point.value.max(0.01 * self.start_value) / rows
+            }
+            None => self.stage.precision.pick(1e-6, 1e-8) * self.point.value,
+        }
+    }
+
+    /// Takes the result of a gradient pass that cost `cost`.
+    pub fn take_gradient(&mut self, new: Point, cost: f64) {
+        self.pass_cost = cost;
+        self.spent.iter_mut().for_each(|spent| *spent += cost);
+        self.need = match self.search.take() {
+            Some((step, length, failures)) => self.judge(new, step, length, failures),
+            None if !self.unmoved && !(new.value <= self.start_value * (1.0 + 1e-5)) => {
+                // The sample misled, as when it lacks an outlier.
+                (self.trial, self.metric, self.unmoved) = (self.objective.start().0, None, true);
+                Need::Gradient
+            }
+            None => {
+                self.point = new;
+                self.plan()
+            }
+        };
+    }
+
+    /// Takes the Hessian at `point`.
+    pub fn take_curvature(&mut self, blocks: Vec<Block>, spread: &[f64]) {
+        let rung = self.rung();
+        let precision = if self.is_single() { Precision::Single } else { Precision::Double };
+        self.metric = None;
+        self.metric = Metric::new(blocks, &self.objective, spread, precision);
+        self.spent = [0.0, self.spent[1] + rung.cost, self.spent[2] + rung.cost];
+        self.fallen = 0.0;
+        self.gaps.clear();
+        if rung.form != Form::Diagonal {
+            self.history = History::default();
+        }
+        self.need = if self.metric.is_some() { self.plan() } else { self.recover(f64::INFINITY) };
+    }
+
+    fn judge(&mut self, new: Point, step: Step, length: f64, failures: usize) -> Need {
+        let noise = if self.is_single() { 1e-5 } else { 1e-12 };
+        let change = step.change(&self.objective, &self.point, &new, length, noise);
+        let Some(shorter) = step.shorter(length, change) else {
+            self.history.push(
+                difference(&new.theta, &self.point.theta),
+                difference(&new.gradient, &self.point.gradient),
+            );
+            self.fallen -= change;
+            self.falls.push(-change);
+            (self.point, self.last_length, self.unmoved) = (new, length, false);
+            self.iterations += 1;
+            return self.plan();
+        };
+        if failures >= 30 || (failures >= 4 && change.abs() <= noise * 1e-3 * self.point.value) {
+            return self.recover(step.decrement);
+        }
+        if failures >= 1
+            && self.rung().on_sample
+            && self.next_rung().is_some_and(|next| self.spent[1] >= next.cost)
+        {
+            return self.climb();
+        }
+        self.try_step(step, shorter, failures + 1)
+    }
+
+    fn try_step(&mut self, step: Step, length: f64, failures: usize) -> Need {
+        self.trial = step.from(&self.point, length);
+        self.search = Some((step, length, failures));
+        Need::Gradient
+    }
+
+    /// The next remedy when steps no longer help.
+    fn recover(&mut self, decrement: f64) -> Need {
+        if self.stage.sample_rows.is_some() {
+            Need::Nothing(Stop::NoProgress)
+        } else if self.next_rung().is_some() {
+            self.climb()
+        } else if self.is_single() {
+            self.promote()
+        } else if self.rung().is_exact() {
+            Need::Finish
+        } else if self.fallen > self.goal() {
+            self.history = History::default();
+            Need::Curvature
+        } else {
+            Need::Nothing(if 10.0 * decrement <= self.goal() { Stop::Optimum } else { Stop::NoProgress })
+        }
+    }
+
+    fn is_stale(&self) -> bool {
+        self.fallen > self.point.value * if self.rung().form == Form::Diagonal { 1.0 } else { STALE }
+    }
+
+    /// An estimate, on the safe side, of how far the objective is above its optimum.
+    fn gap(&self, metric: &Metric, step: &Step) -> f64 {
+        let rung = self.rung();
+        if self.stage.sample_rows.is_some() {
+            return step.decrement;
+        }
+        if rung.form == Form::Diagonal {
+            let recent: f64 = self.falls.iter().rev().take(10).sum();
+            return (100.0 * step.decrement).max(10.0 * recent).min(self.ridge_bound(metric, step));
+        }
+        // The sample's Hessian, not scaled up to all rows, is below the true one.
+        let mut doubt = if rung.on_sample { self.stage.inflation.max(10.0) } else { 4.0 };
+        doubt *=
+            if rung.form == Form::Blocks { 10.0 } else { 1.0 } * if self.is_stale() { 10.0 } else { 1.0 };
+        doubt *= (step.blur * (metric.dominance / 10.0).max(1.0)).min(MOST_DOUBT);
+        let gap = 0.5 * doubt * step.decrement;
+        if gap > self.goal() || self.history.pairs.is_empty() || !self.objective.is_smooth() {
+            return gap;
+        }
+        gap.max(
+            0.5 * doubt
+                * metric.step(&self.objective, &self.point, &History::default(), Rescale::Never).decrement,
+        )
+    }
+
+    /// The gap that the ridge alone allows, with the step's decrement for the unpenalised intercept.
+    fn ridge_bound(&self, metric: &Metric, step: &Step) -> f64 {
+        if !self.objective.is_smooth() || self.objective.unpenalised {
+            return f64::INFINITY;
+        }
+        let gradient = metric.reduced(&self.objective, &self.point.gradient);
+        let terms =
+            gradient.iter().zip(self.objective.ridge.iter().cycle()).filter(|(_, ridge)| **ridge > 0.0);
+        terms.map(|(g, ridge)| g * g / ridge).sum::<f64>() + 100.0 * step.decrement
+    }
+
+    fn plan(&mut self) -> Need {
+        let Some(metric) = &self.metric else { return Need::Curvature };
+        let (rung, on_sample) = (self.rung(), self.stage.sample_rows.is_some());
+        if self.objective.unpenalised && self.point.value <= 1e-7 * self.objective.row_weight {
+            return Need::Nothing(Stop::Separable);
+        }
+        let rescale = match rung.form {
+            Form::Joint if self.is_stale() => Rescale::Softer,
+            Form::Joint => Rescale::Never,
+            _ => Rescale::Freely,
+        };
+        let step = metric.step(&self.objective, &self.point, &self.history, rescale);
+        if !step.is_descent() || step.decrement < -1e-6 * self.goal() {
+            return self.recover(f64::INFINITY);
+        }
+        let (gap, dominance) = (self.gap(metric, &step), metric.dominance);
+        self.gaps.push(gap);
+        if step.blur > MOST_DOUBT && self.is_single() && !on_sample && gap <= 1e4 * self.goal() {
+            // A sample can be singular where all rows are not.
+            return if rung.on_sample && self.next_rung().is_some() { self.climb() } else { self.promote() };
+        }
+        if gap <= self.goal() {
+            if let Some(need) = self.conclude(&step, gap, dominance) {
+                return need;
+            }
+        } else if let Some(need) = self.reconsider() {
+            return need;
+        }
+        if self.iterations >= if on_sample { 60 } else { self.most_iterations } {
+            return Need::Nothing(Stop::IterationLimit);
+        }
+        let patience = if rung.form == Form::Joint { 25 } else { 100 };
+        let stalled = self.gaps.len() > patience
+            && self.gaps[self.gaps.len() - 1 - patience] <= 2.0 * gap
+            && self.falls.iter().rev().take(patience).sum::<f64>() <= self.goal();
+        if stalled { self.recover(step.decrement) } else { self.try_step(step, 1.0, 0) }
+    }
+
+    /// What is left to do once the gap looks small enough; `None` for one more step.
+    fn conclude(&mut self, step: &Step, gap: f64, dominance: f64) -> Option<Need> {
+        let rung = self.rung();
+        if self.stage.sample_rows.is_some() {
+            self.point.theta = step.from(&self.point, 1.0);
+            return Some(Need::Nothing(Stop::Optimum));
+        }
+        if self.can_finish() && (self.objective.unpenalised || dominance > 10.0 * MOST_DOUBT) {
+            return Some(Need::Finish);
+        }
+        // Rows enter and leave the hinge at once, so its Hessian can be stale after the shortest step.
+        let hinge = self.objective.loss == Loss::SquaredHinge;
+        let doubtful =
+            rung.form != Form::Diagonal && (self.is_stale() || (hinge && self.fallen > 1e3 * self.goal()));
+        if doubtful && rung.cost <= 0.5 * self.spent[2] {
+            return Some(Need::Curvature);
+        }
+        if self.last_length < 1.0 && gap > 1e-4 * self.goal() {
+            return None;
+        }
+        if rung.is_exact() && !hinge && step.blur == 1.0 && !self.is_stale() {
+            self.point.theta = step.from(&self.point, 1.0);
+        } else if !self.objective.is_smooth() && self.last_length < 1.0 {
+            self.point.theta = step.from(&self.point, 1.0);
+        }
+        Some(Need::Nothing(Stop::Optimum))
+    }
+
+    pub fn can_finish(&self) -> bool {
+        self.rungs.last().is_some_and(Rung::is_exact)
+    }
+
+    /// Asks for a new Hessian if that is likely to be cheaper than going on with this one.
+    fn reconsider(&mut self) -> Option<Need> {
+        let (rung, stale, steps) = (self.rung(), self.is_stale(), self.gaps.len() - 1);
+        let span = steps.min(if rung.form == Form::Joint { 2 } else { 4 });
+        let rate = (self.gaps[steps] / self.gaps[steps - span]).powf(1.0 / span.max(1) as f64);
+        let passes_left =
+            if rate < 1.0 { (self.goal() / self.gaps[steps]).ln() / rate.ln() } else { f64::INFINITY };
+        let at_stake = (passes_left - 2.0) * self.pass_cost;
+        if let Some(next) = self.next_rung() {
+            let tried = if stale && rung.form != Form::Diagonal { 3.0 } else { 1.0 };
+            if (steps >= 2 || stale) && self.spent[1] >= tried * next.cost && at_stake >= next.cost {
+                return Some(self.climb());
+            }
+        }
+        let worthwhile =
+            stale || (rung.is_exact() && steps >= 3) || (rung.form != Form::Diagonal && steps >= 12);
+        // Far from the optimum, a Newton step is worth several of L-BFGS.
+        let paid = self.spent[0] * if self.fallen > 0.2 * self.point.value { 2.0 } else { 1.0 } >= rung.cost;
+        (worthwhile && paid && at_stake >= rung.cost).then_some(Need::Curvature)
+    }
+}

@@ -1,0 +1,136 @@
+//! The inverse of one block of a Hessian, restricted to steps that keep the intercept's constraint.
+
+use ndarray::Array2;
+
+use super::curvature::Block;
+use super::objective::Objective;
+use super::*;
+use crate::solver::dense::Cholesky;
+
+/// A Cholesky factor of a matrix whose entries are only known to some relative `noise`.
+pub(super) struct Damped {
+    pub cholesky: Cholesky,
+    /// For each variable whose pivot is lost in the noise, its index and the curvature it was given.
+    pub unresolved: Vec<(usize, f64)>,
+}
+
+impl Damped {
+    /// Grows the diagonal by the noise, and by more until the matrix is positive definite.
+    pub fn new(mut matrix: Array2<f64>, noise: f64) -> Option<Self> {
+        let diagonal = matrix.diag().to_owned();
+        let dampings = std::iter::successors(Some(noise), |damping| Some(damping * 10.0));
+        dampings.take_while(|&damping| damping < 10.0).find_map(|damping| {
+            matrix.diag_mut().assign(&(&diagonal * (1.0 + damping)));
+            let cholesky = Cholesky::new(matrix.view())?;
+            let pivots = cholesky.pivots().into_iter().enumerate();
+            let unresolved = pivots.filter(|&(i, pivot)| pivot < 30.0 * damping * diagonal[i]).collect();
+            Some(Self { cholesky, unresolved })
+        })
+    }
+
+    /// How many times too curved an unresolved direction may be, given the least curvature of each variable.
+    pub fn blur(&self, least: impl Fn(usize) -> f64) -> f64 {
+        self.unresolved.iter().map(|&(i, pivot)| pivot / least(i)).fold(1.0, f64::max)
+    }
+}
+
+enum Inverse {
+    Dense(Cholesky),
+    Diagonal { weight: f64, mean: Vec<f64>, diagonal: Vec<f64> },
+}
+
+pub(super) struct Factor {
+    inverse: Inverse,
+    pub outputs: usize,
+    pub blur: f64,
+    /// With A the constraints' normals: the rows of (H⁻¹A)ᵀ, and the factor of AᵀH⁻¹A.
+    constraints: Option<(Vec<Vec<f64>>, Cholesky)>,
+}
+
+impl Factor {
+    pub fn new(block: Block, objective: &Objective, noise: f64) -> Option<Self> {
+        let side = objective.columns + 1;
+        let (inverse, outputs, blur) = match block {
+            Block::Diagonal { weight, mean, diagonal } => {
+                (Inverse::Diagonal { weight, mean, diagonal }, 1, 1.0)
+            }
+            Block::Dense(matrix) => {
+                let outputs = matrix.nrows() / side;
+                let damped = Damped::new(matrix, noise)?;
+                let blur = damped.blur(|i| objective.ridge[i % side]);
+                (Inverse::Dense(damped.cholesky), outputs, blur)
+            }
+        };
+        let mut factor = Self { inverse, outputs, blur, constraints: None };
+        if objective.is_constrained() {
+            let response = |k: usize| {
+                let mut normal = vec![0.0; outputs * objective.stride()];
+                add_normal(objective, &mut normal, k, 1.0);
+                factor.solve_freely(objective, &mut normal);
+                normal
+            };
+            let responses: Vec<Vec<f64>> = (0..outputs).map(response).collect();
+            let coupling = Array2::from_shape_fn((outputs, outputs), |(k, l)| {
+                let output = &responses[k][l * objective.stride()..];
+                output[0] + dot(&objective.reach, &output[1..side]) - output[side]
+            });
+            factor.constraints = Some((responses, Damped::new(coupling, 1e-16)?.cholesky));
+        }
+        Some(factor)
+    }
+
+    fn solve_freely(&self, objective: &Objective, vector: &mut [f64]) {
+        let (side, stride) = (objective.columns + 1, objective.stride());
+        match &self.inverse {
+            Inverse::Dense(cholesky) if self.outputs == 1 => cholesky.solve(&mut vector[..side]),
+            Inverse::Dense(cholesky) => {
+                let mut packed: Vec<f64> =
+                    vector.chunks_exact(stride).flat_map(|v| &v[..side]).copied().collect();
+                cholesky.solve(&mut packed);
+                let outputs = vector.chunks_exact_mut(stride).zip(packed.chunks_exact(side));
+                outputs.for_each(|(output, packed)| output[..side].copy_from_slice(packed));
+            }
+            Inverse::Diagonal { weight, mean, diagonal } => {
+                let (c, w) = vector[..side].split_at_mut(1);
+                w.iter_mut()
+                    .zip(mean.iter().zip(diagonal))
+                    .for_each(|(w, (mean, d))| *w = (*w - mean * c[0]) / d);
+                c[0] = c[0] / weight - dot(mean, w);
+            }
+        }
+        let ridge = objective.ridge[side];
+        vector
+            .iter_mut()
+            .skip(side)
+            .step_by(stride)
+            .for_each(|b| *b = if ridge > 0.0 { *b / ridge } else { 0.0 });
+    }
+
+    /// Takes out of a gradient what the constraints balance, which leaves a vector that is 0 at the optimum.
+    pub fn reduce(&self, objective: &Objective, gradient: &mut [f64]) {
+        if let Some((responses, coupling)) = &self.constraints {
+            let mut multipliers: Vec<f64> =
+                responses.iter().map(|response| dot(response, gradient)).collect();
+            coupling.solve(&mut multipliers);
+            multipliers
+                .iter()
+                .enumerate()
+                .for_each(|(k, multiplier)| add_normal(objective, gradient, k, -multiplier));
+        }
+    }
+
+    /// Turns a gradient into minus its Newton step.
+    pub fn solve(&self, objective: &Objective, vector: &mut [f64]) {
+        self.reduce(objective, vector);
+        self.solve_freely(objective, vector);
+        objective.constrain(vector);
+    }
+}
+
+/// Adds a multiple of the normal [1, reach, −1] of output `k`'s constraint.
+fn add_normal(objective: &Objective, vector: &mut [f64], k: usize, times: f64) {
+    let output = &mut vector[k * objective.stride()..][..objective.stride()];
+    output[0] += times;
+    add_scaled(&mut output[1..], times, &objective.reach);
+    output[objective.columns + 1] -= times;
+}

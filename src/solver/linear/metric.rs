@@ -1,0 +1,152 @@
+//! A model's current Hessian, and the step that it proposes.
+
+use super::curvature::Block;
+use super::factor::Factor;
+use super::history::History;
+use super::objective::{Objective, Point};
+use super::proximal::Quadratic;
+use super::*;
+use crate::real::Precision;
+
+enum Kind {
+    Smooth(Vec<Factor>),
+    Proximal(Quadratic),
+}
+
+pub(super) struct Metric {
+    kind: Kind,
+    /// See [`Block::dominance`].
+    pub dominance: f64,
+}
+
+pub(super) struct Step {
+    pub direction: Vec<f64>,
+    /// Minus the slope along it: twice the fall in the objective that the Hessian predicts.
+    pub decrement: f64,
+    /// How many times too small rounding in the Hessian may have made the decrement.
+    pub blur: f64,
+}
+
+/// How the Hessian may be rescaled to match the curvature along the last step.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rescale {
+    Never,
+    /// Curvature mostly falls as a fit improves, while a stiff step only shows what a sample missed.
+    Softer,
+    Freely,
+}
+
+impl Rescale {
+    /// The factor on the inverse Hessian.
+    pub fn limit(self, factor: f64) -> f64 {
+        match self {
+            Self::Softer if factor.is_finite() => factor.max(1.0),
+            Self::Freely if factor.is_finite() && factor > 0.0 => factor,
+            _ => 1.0,
+        }
+    }
+}
+
+impl Metric {
+    /// `None` if the curvature is not finite.
+    pub fn new(
+        mut blocks: Vec<Block>,
+        objective: &Objective,
+        spread: &[f64],
+        precision: Precision,
+    ) -> Option<Self> {
+        use rayon::prelude::*;
+        let dominance = blocks.iter().map(|block| block.dominance(objective, spread)).fold(1.0, f64::max);
+        blocks.iter_mut().for_each(|block| block.complete(objective));
+        let noise = precision.pick(1e-6, 1e-15);
+        let kind = if objective.is_smooth() {
+            let blocks = blocks.into_par_iter().with_min_len(1 + 64 / objective.stride());
+            Kind::Smooth(blocks.map(|block| Factor::new(block, objective, noise)).collect::<Option<_>>()?)
+        } else {
+            Kind::Proximal(Quadratic::new(blocks, objective, noise))
+        };
+        Some(Self { kind, dominance })
+    }
+
+    /// The gradient without the part that the intercept's constraint balances.
+    pub fn reduced(&self, objective: &Objective, gradient: &[f64]) -> Vec<f64> {
+        let mut reduced = gradient.to_vec();
+        if let Kind::Smooth(factors) = &self.kind {
+            each_part(factors, objective, &mut reduced, Factor::reduce);
+        }
+        reduced
+    }
+
+    pub fn step(&self, objective: &Objective, point: &Point, history: &History, rescale: Rescale) -> Step {
+        let factors = match &self.kind {
+            Kind::Proximal(quadratic) => return quadratic.step(objective, point, history, rescale),
+            Kind::Smooth(factors) => factors,
+        };
+        let solve = |vector: &mut [f64]| {
+            each_part(factors, objective, vector, Factor::solve);
+            objective.centre(vector);
+        };
+        let scale = history.pairs.back().filter(|_| rescale != Rescale::Never).map_or(1.0, |pair| {
+            let mut response = pair.change.clone();
+            solve(&mut response);
+            rescale.limit(pair.curvature / dot(&response, &pair.change))
+        });
+        let gradient = self.reduced(objective, &point.gradient);
+        let mut direction: Vec<f64> = gradient.iter().map(|g| -g).collect();
+        history.solve(&mut direction, |vector| {
+            solve(vector);
+            vector.iter_mut().for_each(|v| *v *= scale);
+        });
+        let blur = factors.iter().map(|factor| factor.blur).fold(1.0, f64::max);
+        Step { decrement: -dot(&gradient, &direction), direction, blur }
+    }
+}
+
+fn each_part(
+    factors: &[Factor],
+    objective: &Objective,
+    vector: &mut [f64],
+    apply: fn(&Factor, &Objective, &mut [f64]),
+) {
+    let parts = vector.chunks_exact_mut(factors[0].outputs * objective.stride());
+    factors.iter().zip(parts).for_each(|(factor, part)| apply(factor, objective, part));
+}
+
+impl Step {
+    pub fn is_descent(&self) -> bool {
+        self.decrement.is_finite() && self.direction.iter().all(|d| d.is_finite())
+    }
+
+    /// The parameters after `length` times this step.
+    pub fn from(&self, point: &Point, length: f64) -> Vec<f64> {
+        point.theta.iter().zip(&self.direction).map(|(theta, d)| theta + length * d).collect()
+    }
+
+    /// The change of the objective from `from` to `to`, which lies `length` along this step.
+    ///
+    /// A change within the loss's rounding `noise` is taken from the slopes at both ends, which are far more exact.
+    pub fn change(&self, objective: &Objective, from: &Point, to: &Point, length: f64, noise: f64) -> f64 {
+        let measured = to.value - from.value;
+        if measured.is_nan() {
+            return f64::INFINITY;
+        }
+        if measured.abs() > noise * from.value {
+            return measured;
+        }
+        let bend = dot(&difference(&to.gradient, &from.gradient), &self.direction);
+        let lasso = objective.lasso_change(&from.theta, &to.theta);
+        let lasso_at_end = if objective.is_smooth() {
+            0.0
+        } else {
+            objective.lasso_change(&from.theta, &self.from(from, 1.0))
+        };
+        length * (0.5 * bend - self.decrement - lasso_at_end) + lasso
+    }
+
+    /// The length to try after `length` changed the objective by `change`, or `None` if that was good enough.
+    pub fn shorter(&self, length: f64, change: f64) -> Option<f64> {
+        let fall = length * self.decrement;
+        (change > -1e-4 * fall)
+            .then(|| length * (0.5 * fall / (change + fall)).max(0.02 * length.max(0.05)).min(0.6))
+    }
+}

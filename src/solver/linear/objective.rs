@@ -1,0 +1,210 @@
+//! One model's objective, in the coordinates that the solver uses.
+//!
+//! Each output has the parameters [c, w₁ … w_q, b]: c is its decision value at the batch's origin, which lies among
+//! the rows, and b the one at the anchor, which may be as far away as a Unix timestamp is from 0. The loss sees c and
+//! the penalty sees b, so neither cancels, and steps keep the constraint c + reach·w = b.
+
+use ndarray::{Array2, s};
+
+use super::survey::Survey;
+use super::*;
+use crate::backend::{Batch, Gradient};
+
+pub(super) struct Objective {
+    pub loss: Loss,
+    pub target: Target,
+    pub intercept: Intercept,
+    /// q: the leading columns that this model uses.
+    pub columns: usize,
+    /// One per parameter of an output.
+    pub ridge: Vec<f64>,
+    /// The same; empty without an L1 term.
+    pub lasso: Vec<f64>,
+    /// The anchor minus the origin.
+    pub reach: Vec<f64>,
+    /// The share of the weight that lies on each output's class.
+    pub shares: Vec<f64>,
+    pub weight: f64,
+    /// The mean weight of a row.
+    pub row_weight: f64,
+    pub unpenalised: bool,
+}
+
+/// Parameters, with the objective there and the gradient of its smooth part.
+#[derive(Clone, Default)]
+pub(super) struct Point {
+    pub theta: Vec<f64>,
+    pub value: f64,
+    pub gradient: Vec<f64>,
+}
+
+impl Objective {
+    pub fn new(problem: &Problem, problems: &Problems, survey: &Survey) -> Self {
+        let (weighting, target) = (&problems.weightings[problem.target.weighting], problem.target);
+        let mut weights = survey.census.class_weights(weighting);
+        if problems.loss.width() == 1 {
+            weights[target.positive as usize] *= target.positive_weight;
+        }
+        let weight: f64 = weights.iter().sum();
+        let shares = match problems.loss {
+            Loss::Softmax(_) => weights.iter().map(|w| w / weight).collect(),
+            _ => vec![weights[target.positive as usize] / weight],
+        };
+        let last = if let Intercept::Penalised(value) = problem.intercept { 1.0 / value } else { 0.0 };
+        let scales = || [0.0].into_iter().chain(problem.units.scale.iter().copied()).chain([last]);
+        Self {
+            loss: problems.loss,
+            target,
+            intercept: problem.intercept,
+            columns: problem.units.scale.len(),
+            ridge: scales().map(|scale| problem.l2 * scale * scale).collect(),
+            lasso: if problem.l1 > 0.0 {
+                scales().map(|scale| problem.l1 * scale).collect()
+            } else {
+                Vec::new()
+            },
+            reach: difference(&problem.units.anchor, &survey.origin),
+            shares,
+            weight,
+            row_weight: weight / survey.census.rows_kept(weighting) as f64,
+            unpenalised: problem.l1 == 0.0 && problem.l2 == 0.0,
+        }
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.loss.width()
+    }
+
+    /// Parameters per output.
+    pub fn stride(&self) -> usize {
+        self.columns + 2
+    }
+
+    pub fn is_smooth(&self) -> bool {
+        self.lasso.is_empty()
+    }
+
+    pub fn is_constrained(&self) -> bool {
+        self.intercept != Intercept::Free
+    }
+
+    /// The best parameters that ignore the columns, with their objective.
+    pub fn start(&self) -> (Vec<f64>, f64) {
+        let mut theta = vec![0.0; self.outputs() * self.stride()];
+        // A class with no weight starts where it is already negligible.
+        let log = |share: f64| share.max(1e-16).ln();
+        let per_row = match (self.loss, self.is_constrained()) {
+            (Loss::Logistic, false) => {
+                let share = self.shares[0];
+                theta[0] = log(share) - log(1.0 - share);
+                -share * log(share) - (1.0 - share) * log(1.0 - share)
+            }
+            (Loss::Softmax(_), false) => {
+                theta
+                    .iter_mut()
+                    .step_by(self.stride())
+                    .zip(&self.shares)
+                    .for_each(|(c, &share)| *c = log(share));
+                self.shares.iter().map(|&share| -share * log(share)).sum()
+            }
+            (Loss::Logistic | Loss::Softmax(_), true) => (self.outputs().max(2) as f64).ln(),
+            _ => 1.0,
+        };
+        (theta, per_row * self.weight)
+    }
+
+    /// The L1 term at `to` minus that at `from`, summed by parameter so that it does not cancel.
+    pub fn lasso_change(&self, from: &[f64], to: &[f64]) -> f64 {
+        let parameters = self.lasso.iter().cycle().zip(from.iter().zip(to));
+        parameters.map(|(lasso, (from, to))| lasso * (to.abs() - from.abs())).sum()
+    }
+
+    /// Adds the penalty to model `index` of a pass's result.
+    pub fn point(&self, theta: Vec<f64>, pass: &Gradient, index: usize) -> Point {
+        let (stride, first) = (self.stride(), index * self.outputs());
+        let mut gradient = vec![0.0; theta.len()];
+        for (k, out) in gradient.chunks_exact_mut(stride).enumerate() {
+            out[0] = pass.bias[first + k];
+            out[1..stride - 1].iter_mut().zip(pass.coef.row(first + k)).for_each(|(out, g)| *out = *g);
+        }
+        if self.outputs() > 1 {
+            // Softmax residuals add up to 0 over the classes; what is left is rounding.
+            let sums = self.sum_over_outputs(&gradient);
+            for (out, share) in gradient.chunks_exact_mut(stride).zip(&self.shares) {
+                add_scaled(out, -share, &sums);
+            }
+        }
+        let mut value = pass.loss[index];
+        for (out, theta) in gradient.chunks_exact_mut(stride).zip(theta.chunks_exact(stride)) {
+            for ((out, ridge), theta) in out.iter_mut().zip(&self.ridge).zip(theta) {
+                *out += ridge * theta;
+                value += 0.5 * ridge * theta * theta;
+            }
+            value += self.lasso.iter().zip(theta).map(|(lasso, theta)| lasso * theta.abs()).sum::<f64>();
+        }
+        Point { theta, value, gradient }
+    }
+
+    fn sum_over_outputs(&self, values: &[f64]) -> Vec<f64> {
+        let mut sums = vec![0.0; self.stride()];
+        values.chunks_exact(self.stride()).for_each(|output| add_scaled(&mut sums, 1.0, output));
+        sums
+    }
+
+    /// Removes what all classes share from a softmax step, since that changes no probability.
+    pub fn centre(&self, step: &mut [f64]) {
+        if self.outputs() > 1 {
+            let sums = self.sum_over_outputs(step);
+            let factor = -1.0 / self.outputs() as f64;
+            step.chunks_exact_mut(self.stride()).for_each(|output| add_scaled(output, factor, &sums));
+        }
+    }
+
+    /// Sets each c of a step so that the step keeps the constraint.
+    pub fn constrain(&self, step: &mut [f64]) {
+        if self.is_constrained() {
+            for output in step.chunks_exact_mut(self.stride()) {
+                output[0] = output[self.columns + 1] - dot(&self.reach, &output[1..=self.columns]);
+            }
+        }
+    }
+
+    /// The decision values and the intercepts that `theta` stands for.
+    pub fn model(&self, theta: &[f64], origin: &[f64]) -> (Affine, Vec<f64>) {
+        let mut map = batch(&[(self, theta)], origin, &[]).map;
+        let at_anchor = |output: &[f64]| match self.intercept {
+            Intercept::Free => output[0] + dot(&self.reach, &output[1..=self.columns]),
+            _ => output[self.columns + 1],
+        };
+        let mut intercept: Vec<f64> = theta.chunks_exact(self.stride()).map(at_anchor).collect();
+        if self.outputs() > 1 {
+            let mean = intercept.iter().sum::<f64>() / self.outputs() as f64;
+            intercept.iter_mut().chain(&mut map.bias).for_each(|value| *value -= mean);
+        }
+        (map, intercept)
+    }
+}
+
+/// The request for some models at the given parameters.
+pub(super) fn batch(models: &[(&Objective, &[f64])], origin: &[f64], weightings: &[Weighting]) -> Batch {
+    let loss = models[0].0.loss;
+    let mut coef = Array2::zeros((models.len() * loss.width(), origin.len()));
+    let mut bias = Vec::with_capacity(coef.nrows());
+    for output in models.iter().flat_map(|(objective, theta)| theta.chunks_exact(objective.stride())) {
+        let w = &output[1..output.len() - 1];
+        coef.slice_mut(s![bias.len(), ..w.len()]).assign(&ndarray::aview1(w));
+        bias.push(output[0]);
+    }
+    // Only the weightings in use travel: leave-one-out has as many as there are rows.
+    let mut used: Vec<usize> = models.iter().map(|(objective, _)| objective.target.weighting).collect();
+    used.sort_unstable();
+    used.dedup();
+    let target =
+        |target: Target| Target { weighting: used.partition_point(|&w| w < target.weighting), ..target };
+    Batch {
+        loss,
+        map: Affine { origin: origin.to_vec(), coef, bias },
+        targets: models.iter().map(|(objective, _)| target(objective.target)).collect(),
+        weightings: used.iter().filter_map(|&w| weightings.get(w).cloned()).collect(),
+    }
+}
