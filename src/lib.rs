@@ -12,9 +12,9 @@ mod labels;
 mod linear;
 pub mod metrics;
 mod pca;
+mod pipeline;
 #[cfg(feature = "plot")]
 pub mod plot;
-mod pipeline;
 mod real;
 mod resident;
 mod scaler;
@@ -40,23 +40,19 @@ pub use pipeline::{FittedPipeline, Pipeline};
 pub use real::{Precision, Real, Values, View};
 pub use resident::Resident;
 pub use scaler::{FittedScaler, StandardScaler};
-pub use split::{Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
-/// The version of wgpu that [`Device::from_wgpu`] takes.
-#[cfg(feature = "gpu")]
-pub use wgpu;
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
 pub use solver::linear::Stop;
 pub use split::{Fold, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
+/// The version of wgpu that [`Device::from_wgpu`] takes.
+#[cfg(feature = "gpu")]
+pub use wgpu;
 
 /// The types that most programs need.
 pub mod prelude {
     pub use crate::{
-        Average, Confusion, Folds, GroupKFold, KFold, Metric, Split, StratifiedKFold, TrainTest,
+        Average, ClassWeight, Classifier, Confusion, Covariance, Data, Device, FittedClassifier,
+        FittedPipeline, Folds, GridSearch, GroupKFold, KFold, LinearSvc, LogisticRegression,
+        LogisticRegressionCv, Metric, Pca, PcaSolver, Pipeline, Rule, Split, StandardScaler, StratifiedKFold,
+        TrainTest,
     };
-    pub use crate::{
-        ClassWeight, Classifier, FittedClassifier, FittedPipeline, GridSearch, LinearSvc, LogisticRegression,
-        LogisticRegressionCv, Pipeline, Rule,
-    };
-    pub use crate::{Covariance, Pca, PcaSolver, StandardScaler};
-    pub use crate::{Data, Device};
 }

@@ -9,8 +9,8 @@ mod linear;
 mod metrics;
 mod optimum;
 mod passes;
-mod shaders;
 #[cfg(feature = "plot")]
 mod plot;
 mod search;
+mod shaders;
 mod split;
