@@ -237,6 +237,14 @@ impl Device {
         resident: Option<&Arc<Matrix>>,
     ) -> Result<Passes<'a>> {
         self.check(x)?;
+        let nothing_to_check = rows.labels.is_none() && rows.weights.is_none() && rows.groups.is_none();
+        if nothing_to_check
+            && matches!(self.place, Place::Cpu | Place::Auto)
+            && x.dim().0 * x.dim().1 <= 1 << 16
+        {
+            // Too small for any GPU, and not worth waking a thread to find that out.
+            return Ok(self.attach(Cpu::new(x, rows, self.host.simd)));
+        }
         self.host.install(|| {
             rows.check(x.dim().0)?;
             let context = self.context_for(x, if resident.is_some() { MANY_PASSES } else { work });

@@ -137,9 +137,14 @@ impl<'a> View<'a> {
 
     /// The first value that `is_bad`, in row order.
     pub(crate) fn find(&self, is_bad: impl Fn(f64) -> bool + Sync) -> Option<(usize, usize)> {
-        (0..self.dim().0).into_par_iter().with_min_len(1024).find_map_first(|row| {
+        let in_row = |row: usize| {
             either!(self, x => x.row(row).iter().position(|v| is_bad(v.f64()))).map(|column| (row, column))
-        })
+        };
+        // Brief calls run outside any pool, and must not start rayon's global one.
+        match rayon::current_thread_index() {
+            Some(_) => (0..self.dim().0).into_par_iter().with_min_len(1024).find_map_first(in_row),
+            None => (0..self.dim().0).find_map(in_row),
+        }
     }
 
     /// Explains a non-finite result: the first non-finite input, else the largest one.

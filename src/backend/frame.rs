@@ -64,7 +64,7 @@ impl Frame {
                 // Mostly missing: any stored value is nearer the centre than 0 is.
                 return ((0..rows).map(|row| x.get(row, j)).find(|v| v.is_finite()).unwrap_or(0.0), 1.0);
             }
-            values.sort_unstable_by(f64::total_cmp);
+            values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
             let at = |quarters: usize| values[(values.len() - 1) * quarters / 4];
             let spreads = [at(3) - at(1), at(2).abs(), at(4) - at(0)];
             (at(2), 1.0 / power_of_two(spreads.into_iter().find(|&s| s > 0.0).unwrap_or(1.0), limit))

@@ -1,5 +1,6 @@
 //! What every pass needs from the calling process: threads, an instruction set and someone to report to.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -38,8 +39,18 @@ impl Default for Host {
 impl Host {
     /// Runs `work` on this host's threads.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
-        pool(self.threads)?.install(work)
+        if OWN_POOL.get() == Some(self.threads) { work() } else { pool(self.threads)?.install(work) }
     }
+
+    /// Runs `work` on the calling thread if it is `brief`, in which case it must not use rayon.
+    pub fn install_unless<R: Send>(&self, brief: bool, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        if brief { work() } else { self.install(work) }
+    }
+}
+
+thread_local! {
+    /// The thread count that this thread's pool was asked for, which spares calls inside it the look-up.
+    static OWN_POOL: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// Pools are kept by process, because a forked child inherits a pool but none of its threads.
@@ -51,7 +62,8 @@ fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
     if let Some(pool) = pools.get(&key) {
         return Ok(pool.clone());
     }
-    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("eigenfit-{i}")).build();
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("eigenfit-{i}"));
+    let pool = pool.start_handler(move |_| OWN_POOL.set(Some(threads))).build();
     let pool = pool.map_err(|error| Error::Backend(format!("could not start threads: {error}")))?;
     Ok(pools.entry(key).or_insert(Arc::new(pool)).clone())
 }

@@ -54,6 +54,11 @@ pub trait Backend: Send + Sync {
     /// Runs one pass over all its rows.
     fn run(&self, request: &Request) -> Result<Reply>;
 
+    /// Whether a request takes less time than waking another thread, and uses none. It then runs on the caller's.
+    fn is_brief(&self, _request: &Request) -> bool {
+        false
+    }
+
     /// The rows as mapped by `view`, computed once and kept. `None` leaves it to [`Request::view`].
     fn materialise(&self, _view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
         Ok(None)
@@ -67,6 +72,10 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn run(&self, request: &Request) -> Result<Reply> {
         (**self).run(request)
+    }
+
+    fn is_brief(&self, request: &Request) -> bool {
+        (**self).is_brief(request)
     }
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {

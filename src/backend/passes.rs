@@ -164,7 +164,7 @@ impl<'a> Passes<'a> {
     pub fn run(&self, request: &Request) -> Result<Reply> {
         request.check(self.backend.info().columns)?;
         self.announce(request.pass.name(), request.pass.reads_all_rows())?;
-        self.install(|| self.backend.run(request))
+        self.host.install_unless(self.backend.is_brief(request), || self.backend.run(request))
     }
 
     fn pass(&self, pass: Pass) -> Result<Reply> {

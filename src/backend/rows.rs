@@ -84,14 +84,18 @@ impl<'a> RowData<'a> {
         let (rows, mut scale) = (start..start + out.len(), scale);
         let factor = |table: &[f64], code: u32| table.get(code as usize).copied().unwrap_or(1.0);
         // Rows that share a group or class, as those of an unshuffled fold do, need no look-ups.
-        let tables = [(&weighting.by_group, self.groups), (&weighting.by_class, self.labels)];
-        let varying = tables.map(|(table, codes)| {
+        let mut varying = |table: &[f64], codes: Option<&'a [u32]>| {
             let codes = codes.filter(|_| !table.is_empty()).map_or(&[][..], |codes| &codes[rows.clone()]);
             let first = codes.first().copied().unwrap_or(0);
             let varies = codes.iter().fold(0, |differing, code| differing | (code ^ first)) != 0;
             scale *= if varies { 1.0 } else { factor(table, first) };
-            varies.then_some((table, codes))
-        });
+            varies.then_some(codes)
+        };
+        let Weighting { by_group, by_class } = weighting;
+        let varying = [
+            varying(by_group, self.groups).map(|codes| (by_group, codes)),
+            varying(by_class, self.labels).map(|codes| (by_class, codes)),
+        ];
         match (varying, self.weights.map(|weights| &weights[rows])) {
             ([None, None], None) => out.fill(T::of(scale)),
             ([None, None], Some(weights)) => {

@@ -117,13 +117,17 @@ impl<L: Label> FittedClassifier<L> {
     /// Rows × classes. A [`LinearSvc`](crate::LinearSvc) has none, and gives an error.
     pub fn probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
         let z = self.log_odds(device, x)?;
-        device.host().install(|| link::probabilities(device.host().simd, z))
+        device
+            .host()
+            .install_unless(z.len() <= link::TASK_VALUES, || link::probabilities(device.host().simd, z))
     }
 
     /// The logarithms of [`FittedClassifier::probabilities`], exact where those round to 0.
     pub fn log_probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
         let z = self.log_odds(device, x)?;
-        device.host().install(|| link::log_probabilities(device.host().simd, z))
+        device
+            .host()
+            .install_unless(z.len() <= link::TASK_VALUES, || link::log_probabilities(device.host().simd, z))
     }
 
     fn log_odds<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
@@ -140,7 +144,9 @@ impl<L: Label> FittedClassifier<L> {
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
     pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
         let z = self.decision_values(device, x)?;
-        device.host().install(|| Ok(link::classes(device.host().simd, z.view())))
+        device
+            .host()
+            .install_unless(z.len() <= link::TASK_VALUES, || Ok(link::classes(device.host().simd, z.view())))
     }
 
     /// Each row's predicted label.

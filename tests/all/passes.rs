@@ -221,8 +221,10 @@ fn passes_match_the_reference_at_the_edges_of_tiles() {
         (129, 49),
         (4099, 7),
         (211, 401),
+        (70, 531),
+        (600, 131),
     ]);
-    sizes::<f64>(&[(2, 1), (7, 7), (8, 8), (9, 9), (255, 24), (2049, 5), (131, 97), (1103, 163)]);
+    sizes::<f64>(&[(2, 1), (7, 7), (8, 8), (9, 9), (255, 24), (2049, 5), (131, 97), (1103, 263)]);
 }
 
 #[test]
@@ -262,6 +264,19 @@ fn batches_of_any_size_match_the_reference() {
         case.rows(false),
         [Pass::Gradient(batch.clone()), Pass::Evaluate { batch, keep_scores: false }],
     );
+}
+
+#[test]
+fn many_curvatures_match_the_reference() {
+    for (n, p) in [(2500, 3), (130, 16), (97, 43)] {
+        let case = Case::<f32>::new(n, p, 12);
+        let pairs = (0..12).flat_map(|k| (0..=k).map(move |l| (k, l))).collect();
+        let passes = [
+            Pass::Curvature { batch: batch(Loss::Logistic, 70, p, 1000.0), pairs: vec![(0, 0)] },
+            Pass::Curvature { batch: batch(Loss::Softmax(12), 1, p, 1000.0), pairs },
+        ];
+        check(&[case.x.view(), column_major(&case.x).view()], case.rows(true), passes);
+    }
 }
 
 #[test]
@@ -367,7 +382,7 @@ fn gradients_match_finite_differences() {
 
 #[test]
 fn thread_counts_give_the_same_bits() {
-    for (n, p) in [(30_011, 23), (2100, 331)] {
+    for (n, p) in [(30_011, 23), (2100, 531)] {
         let case = Case::<f32>::new(n, p, 2);
         for pass in every_pass(p, 2, 1000.0) {
             let request = pass.into();

@@ -1,45 +1,62 @@
-//! Prefetching of the next block of rows, spread evenly over the arithmetic on this one.
+//! Prefetching of the next panel's part of X, spread evenly over the arithmetic on this one.
 //!
 //! A core can wait for only a few cache lines at once, so a burst of prefetches stalls it. Each kernel loop instead
-//! asks for one address per turn, and the addresses advance at the rate that would have covered the last block.
+//! asks for one address per turn, and the addresses advance at the rate that would have covered the last panel.
 
 use super::vector::LINE;
 
 /// Fractional bits of a rate.
 const FRACTION: u32 = 10;
 
-/// An address that moves on by a fixed step. It is never read, so it may point anywhere.
-#[derive(Clone, Copy)]
-pub(super) struct Cursor {
-    at: *const u8,
-    step: usize,
+/// Asks for the cache line at an address, which is never read and so may be anything.
+#[inline(always)]
+pub(super) fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
 }
 
-impl Cursor {
-    #[inline(always)]
-    pub fn new<T>(at: *const T, step: usize) -> Self {
-        Self { at: at.cast(), step }
-    }
+/// A position in evenly spaced runs of memory, which a loop keeps in registers.
+pub(super) struct Cursor<'a> {
+    at: usize,
+    step: usize,
+    ahead: &'a mut Ahead,
+}
 
+impl Cursor<'_> {
     #[inline(always)]
     pub fn fetch(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch cannot fault.
-        unsafe {
-            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(self.at.cast());
-        }
-        #[cfg(target_arch = "aarch64")]
-        // SAFETY: a prefetch cannot fault.
-        unsafe {
-            std::arch::asm!("prfm pldl2keep, [{}]", in(reg) self.at, options(nostack, readonly, preserves_flags));
-        }
+        prefetch(self.at);
         self.at = self.at.wrapping_add(self.step);
+        if self.at >= self.ahead.run_end {
+            std::hint::cold_path();
+            self.at = self.at.wrapping_add(self.ahead.gap);
+            self.ahead.run_end = self.ahead.run_end.wrapping_add(self.ahead.stride);
+        }
+    }
+
+    /// Keeps the position for the next loop.
+    #[inline(always)]
+    pub fn finish(self) {
+        self.ahead.at = self.at;
     }
 }
 
 /// The memory that will be needed next.
 pub(super) struct Ahead {
     at: usize,
+    run_end: usize,
+    /// From the end of a run, and from its start, to the start of the next.
+    gap: usize,
+    stride: usize,
     end: usize,
     /// Bytes per cycle of arithmetic.
     rate: usize,
@@ -52,22 +69,24 @@ impl Ahead {
         // Prefetching an unmapped address walks the page table every time.
         static MAPPED: u8 = 0;
         let at = (&raw const MAPPED).addr();
-        Self { at, end: at, rate: 0, cycles: 0 }
+        Self { at, run_end: usize::MAX, gap: 0, stride: 0, end: at, rate: 0, cycles: 0 }
     }
 
-    pub fn aim<T>(&mut self, start: *const T, bytes: usize) {
+    /// Aims at `runs` runs of `len` bytes, `stride` bytes apart.
+    pub fn aim(&mut self, at: usize, runs: usize, len: usize, stride: usize) {
+        // A run that starts inside a line ends inside one more.
+        let (len, end) = (len + LINE, at + (runs - 1) * stride + len);
+        let (run_end, bytes) = if len < stride { (at + len, runs * len) } else { (usize::MAX, end - at) };
         let rate = (bytes << FRACTION).checked_div(self.cycles).unwrap_or(0);
-        *self = Self { at: start.addr(), end: start.addr().wrapping_add(bytes), rate, cycles: 0 };
+        *self = Self { at, run_end, gap: stride.saturating_sub(len), stride, end, rate, cycles: 0 };
     }
 
     /// The cursor for a loop of `turns` that each take about `cycles`.
     #[inline(always)]
-    pub fn pace(&mut self, turns: usize, cycles: usize) -> Cursor {
+    pub fn pace(&mut self, turns: usize, cycles: usize) -> Cursor<'_> {
         let step =
             if self.at < self.end { (self.rate * cycles).div_ceil(1 << FRACTION).min(LINE) } else { 0 };
-        let cursor = Cursor::new(std::ptr::without_provenance::<u8>(self.at), step);
-        self.at = self.at.wrapping_add(step * turns);
         self.cycles += turns * cycles;
-        cursor
+        Cursor { at: self.at, step, ahead: self }
     }
 }

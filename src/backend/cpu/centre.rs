@@ -3,14 +3,17 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::ahead::{Ahead, Cursor};
+use super::ahead::{Ahead, prefetch};
 use super::kept::Rows;
 use super::level::{SimdLevel, with_simd};
-use super::vector::{Vector, get, load, splat, store};
+use super::vector::{LINE, Vector, get, load, splat, store};
 use crate::real::Real;
 
 /// How far ahead to fetch lines that are scattered in memory, in bytes.
 const REACH: usize = 2048;
+
+/// The most vectors in a short row.
+const SHORT: usize = 4;
 
 /// Lines of contiguous values.
 pub(super) struct Lines<'a, T> {
@@ -67,26 +70,43 @@ unsafe fn centre_lines<T: Real, S: Simd, const ROWS: bool, const WEIGHTED: bool>
     (mut to, to_stride): (*mut T, usize),
     ahead: &mut Ahead,
 ) {
-    const LANE_NUMBERS: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
     let (&Lines { base, stride, which, len, readable, scattered }, lanes) = (lines, Vector::<T, S>::LEN);
     let (count, whole, padded) = (which.len(), len - len % lanes, len.next_multiple_of(lanes));
     let factors = factors.unwrap_or_default();
     let (columns, rows) = if ROWS { (padded, count) } else { (count, padded) };
     assert!(shift.len().min(scale.len()) >= columns && (!WEIGHTED || factors.len() >= rows));
-    let in_tail = get(simd, &LANE_NUMBERS.map(T::from), 0).simd_lt(splat::<T, S>(simd, (len - whole) as f64));
-    let lead = REACH.div_ceil(padded * size_of::<T>());
-    let mut cursor = ahead.pace(count * padded / lanes, 3);
+    let numbers = Vector::<T, S>::from_fn(simd, |lane| T::from(lane as u8));
+    let (zero, mut cursor) = (splat::<T, S>(simd, 0.0), ahead.pace(count * padded / lanes, 3));
+    let line_at = |i: usize| base.wrapping_offset((which.get(i) as isize).wrapping_mul(stride));
+    if ROWS
+        && !scattered
+        && padded <= SHORT * lanes
+        && stride > 0
+        && (whole == len || line_at(count - 1).wrapping_add(padded) <= readable)
+    {
+        // Down the rows, a vector of columns at a time, so that nothing is set up for each short row.
+        for at in (0..len).step_by(lanes) {
+            let (shift, scale, inside) =
+                (get(simd, shift, at), get(simd, scale, at), numbers.simd_lt(T::from((len - at) as u8)));
+            let mut to = to.wrapping_add(at);
+            for i in 0..count {
+                cursor.fetch();
+                // SAFETY: the caller vouches for the lines, and the last one's padding was found readable.
+                let u = (unsafe { load(simd, line_at(i).wrapping_add(at)) } - shift) * scale;
+                // SAFETY: the caller vouches for the padded lines.
+                unsafe { store::<T, S>(to, inside.select(if WEIGHTED { u * factors[i] } else { u }, zero)) };
+                to = to.wrapping_add(to_stride);
+            }
+        }
+        return cursor.finish();
+    }
+    let (in_tail, lead) =
+        (numbers.simd_lt(T::from((len - whole) as u8)), REACH.div_ceil(padded * size_of::<T>()));
     for i in 0..count {
-        let from = base.wrapping_offset((which.get(i) as isize).wrapping_mul(stride));
-        if scattered {
-            // Past the last column comes the first one of the next block.
-            let (next, skip) = if ROWS || i + lead < count {
-                ((i + lead).min(count - 1), 0)
-            } else {
-                ((i + lead) % count, len)
-            };
-            let next = base.wrapping_offset(which.get(next) as isize * stride).wrapping_add(skip);
-            cursor = Cursor::new(next, lanes * size_of::<T>());
+        let from = line_at(i);
+        if scattered && i + lead < count {
+            let next = line_at(i + lead).addr();
+            (next..next + len * size_of::<T>() + LINE - 1).step_by(LINE).for_each(prefetch);
         }
         let one = T::of(1.0);
         let (by, less, times) = if ROWS {
@@ -121,9 +141,10 @@ unsafe fn centre_lines<T: Real, S: Simd, const ROWS: bool, const WEIGHTED: bool>
                     tail = to.wrapping_add(whole);
                 }
                 let u = centred!(load(simd, tail), whole);
-                store::<T, S>(to.wrapping_add(whole), in_tail.select(u, splat::<T, S>(simd, 0.0)));
+                store::<T, S>(to.wrapping_add(whole), in_tail.select(u, zero));
             }
         }
         to = to.wrapping_add(to_stride);
     }
+    cursor.finish();
 }

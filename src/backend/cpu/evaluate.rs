@@ -8,7 +8,7 @@ use super::job::{Job, SLAB, by_weighting, groups_of, map_each};
 use super::kept::Kept;
 use super::linear::{Block, Linear, Plan};
 use super::losses::{Scored, verdicts};
-use super::vector::Buffer;
+use super::vector::{Buffer, whole};
 use crate::backend::tree::{reduce_tree, steps};
 use crate::backend::{Batch, Evaluation, Weighting};
 use crate::real::{Real, flat_mut};
@@ -55,8 +55,7 @@ impl<T: Real> Job<'_, T> {
         let stride = block.stride;
         let [mut labels, mut predicted, mut losses] = [(); 3].map(|()| Buffer::<T>::new(stride));
         for slab in steps(rows, SLAB.next_multiple_of(plan.rows)) {
-            kept.weigh(&self.data, slab, weighting, 1.0);
-            kept.compact();
+            kept.select(&self.data, slab, weighting, 1.0);
             for at in steps(0..kept.len(), plan.rows) {
                 let (rows, weights) = (kept.rows().part(at.clone()), &kept.weights[at]);
                 self.fill_labels(rows, &mut labels);
@@ -71,16 +70,15 @@ impl<T: Real> Job<'_, T> {
                     for ((weight, loss), (label, class)) in
                         weights.iter().zip(&*losses).zip(labels.iter().zip(&*predicted))
                     {
-                        confusion[label.f64() as u32 as usize * classes + class.f64() as u32 as usize] +=
-                            weight;
+                        confusion[whole(*label) * classes + whole(*class)] += weight;
                         log_loss += weight * loss.f64();
                     }
                     result.log_loss += log_loss;
                     if keep_scores {
                         let last = z[(width - 1) * stride..].iter().zip(&*labels).zip(weights);
-                        result
-                            .scores
-                            .extend(last.map(|((z, label), &weight)| (z.f64(), label.f64() as u32, weight)));
+                        result.scores.extend(
+                            last.map(|((z, label), &weight)| (z.f64(), whole(*label) as u32, weight)),
+                        );
                     }
                 }
             }

@@ -29,7 +29,11 @@ impl<T: Real> Job<'_, T> {
         let models = by_weighting(batch);
         let groups: Vec<&[usize]> = groups_of(&models, width).collect();
         let work = groups[0].len() * width * (2 * p + LOSS_WORK);
-        let parts = self.parts(work, outputs * p * (8 + size_of::<T>()), if outputs > 4 { 192 } else { 64 });
+        let parts = self.parts(
+            work,
+            outputs * p * (8 + size_of::<T>()),
+            (self.source.x.dim().0 / 16).clamp(64, if outputs > 4 { 1024 } else { 128 }),
+        );
         let results = map_each(groups, |models| {
             let linear = self.linear(batch, models, batch.loss == Loss::Squares);
             let plan = Plan::new(&self.source, linear.outputs(), true);

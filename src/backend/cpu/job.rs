@@ -39,7 +39,7 @@ impl<T: Real> Job<'_, T> {
         let most = (budget / bytes.max(1)).max(1);
         let least = (TASK_WORK / (work + (p + 4) * READ_WORK)).max(least_rows).max(n.div_ceil(most));
         // Long ranges, where there are many, spend less on starting up.
-        split_evenly(n, least.max((n / 128).min(4 * least)), MOST_LANES)
+        split_evenly(n, least.max((n / 128).min(16 * least)), MOST_LANES)
     }
 
     /// The outputs of some models of a batch.

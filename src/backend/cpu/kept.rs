@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::backend::{RowData, Weighting};
+use crate::real::Real;
 
 /// Rows in rising order.
 #[derive(Clone, Copy)]
@@ -57,24 +58,35 @@ pub(super) struct Kept {
 }
 
 impl Kept {
-    /// Takes every row, with its weight times `scale`. [`Kept::compact`] must follow.
-    pub fn weigh(&mut self, data: &RowData<'_>, rows: Range<usize>, weighting: &Weighting, scale: f64) {
+    /// Selects among `rows`, with their weights times `scale`.
+    pub fn select(&mut self, data: &RowData<'_>, rows: Range<usize>, weighting: &Weighting, scale: f64) {
         self.start = rows.start;
         self.weights.resize(rows.len(), 0.0);
         data.fill_weights(rows.start, weighting, scale, &mut self.weights);
+        self.list.clear();
+        if data.weights.is_some() || *weighting != Weighting::default() {
+            self.compact();
+        }
     }
 
-    /// Drops the rows of weight 0.
-    pub fn compact(&mut self) {
+    /// Selects among the rows from `start` on that have these weights.
+    pub fn select_by<T: Real>(&mut self, start: usize, weights: &[T]) {
+        self.start = start;
+        self.weights.clear();
+        self.weights.extend(weights.iter().map(|weight| weight.f64()));
         self.list.clear();
+        self.compact();
+    }
+
+    fn compact(&mut self) {
         let count = self.weights.iter().filter(|&&weight| weight > 0.0).count();
         if 0 < count && count < self.weights.len() {
             self.list.resize(count + 1, 0);
-            let mut next = 0;
+            let (list, weights, mut next) = (&mut self.list[..], &mut self.weights[..], 0);
             // Without a branch, which shuffled folds would make unpredictable.
-            for i in 0..self.weights.len() {
-                let weight = self.weights[i];
-                (self.list[next], self.weights[next]) = (self.start + i, weight);
+            for i in 0..weights.len() {
+                let weight = weights[i];
+                (list[next], weights[next]) = (self.start + i, weight);
                 next += usize::from(weight > 0.0);
             }
             self.list.pop();

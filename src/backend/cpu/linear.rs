@@ -25,6 +25,7 @@ pub(super) struct Plan {
     columns: usize,
     forward: Layout,
     backward: Layout,
+    with_backward: bool,
 }
 
 impl Plan {
@@ -34,7 +35,10 @@ impl Plan {
         if outputs > 4 {
             let tile = TILE_VECTORS * MOST_LANES;
             let most = ((1 << 18) / outputs).next_multiple_of(MOST_LANES);
-            rows = rows.max(96).next_multiple_of(tile).min(most.max(MOST_LANES));
+            rows = rows
+                .max(if p * size_of::<T>() > 1280 { tile } else { 2 * tile })
+                .next_multiple_of(tile)
+                .min(most.max(MOST_LANES));
             let parts = p.div_ceil((128 << 10) / (rows * size_of::<T>()));
             columns = p.div_ceil(parts).next_multiple_of(MOST_LANES).min(p);
         }
@@ -44,7 +48,7 @@ impl Plan {
         let (m, exact, vectors) =
             (outputs as f64, columns as f64 / lanes as f64, columns.div_ceil(lanes) as f64);
         let (dot, lane_sum, turning) =
-            (if lanes * size_of::<T>() == 32 { 1.3 } else { 1.1 }, 3.0, 6.0 * vectors);
+            (if lanes * size_of::<T>() == 32 { 1.3 } else { 1.1 }, 3.0, 10.0 * vectors);
         let natural = if source.prefers_columns() { Layout::Columns } else { Layout::Rows };
         let cost = |&(forward, backward): &(Layout, Layout)| {
             let there = if forward == Layout::Rows { dot * vectors + lane_sum } else { exact };
@@ -59,7 +63,13 @@ impl Plan {
         let choices = [Layout::Rows, Layout::Columns].map(|f| [(f, Layout::Rows), (f, Layout::Columns)]);
         let best = choices.as_flattened().iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
         let (forward, backward) = best.copied().unwrap_or((natural, natural));
-        Self { rows, columns, forward, backward: if with_backward { backward } else { forward } }
+        Self {
+            rows,
+            columns,
+            forward,
+            backward: if with_backward { backward } else { forward },
+            with_backward,
+        }
     }
 }
 
@@ -127,11 +137,15 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
     pub fn forward(&mut self, linear: &Linear<T>, rows: Rows<'_>, runs: &[Range<usize>]) {
         let Self { panel, plan, z, stride } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
-        panel.begin(rows);
         for columns in steps(0..p, plan.columns) {
             // The backward product starts from the last panel.
             let layout =
                 if columns.end == p && plan.backward != plan.forward { Layout::Both } else { plan.forward };
+            if plan.with_backward && columns.end == p && columns.start > 0 {
+                panel.expect(rows, columns.start - plan.columns..columns.start);
+            } else {
+                panel.expect_after(rows, &columns);
+            }
             panel.load(rows, columns.clone(), None, layout);
             for run in runs {
                 let product = Product {
@@ -174,6 +188,10 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
         for start in (0..p).step_by(plan.columns).rev() {
             let columns = start..p.min(start + plan.columns);
             if columns.end < p {
+                match start.checked_sub(plan.columns) {
+                    Some(before) => panel.expect(rows, before..start),
+                    None => panel.expect_after(rows, &(0..p)),
+                }
                 panel.load(rows, columns.clone(), None, plan.backward);
             }
             for run in runs {

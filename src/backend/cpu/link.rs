@@ -9,7 +9,7 @@ use super::job::map_each;
 use super::level::{SimdLevel, with_simd};
 use super::losses::{Softmax, largest, logistic};
 use super::transpose::transpose;
-use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for};
+use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for, whole};
 use crate::error::Result;
 use crate::real::{Real, flat_mut, zeros};
 
@@ -42,7 +42,7 @@ pub(crate) fn classes<T: Real>(simd: SimdLevel, z: ArrayView2<'_, T>) -> Vec<u32
         let mut lines = Lines::new(simd, width, classes.len());
         for (z, classes) in z.chunks(lines.rows * width).zip(classes.chunks_mut(lines.rows)) {
             lines.compute(z, Link::Class);
-            classes.iter_mut().zip(&*lines.values).for_each(|(class, value)| *class = value.f64() as u32);
+            classes.iter_mut().zip(&*lines.values).for_each(|(class, value)| *class = whole(*value) as u32);
         }
     });
     classes

@@ -15,6 +15,7 @@ mod linear;
 pub(crate) mod link;
 mod losses;
 mod moments;
+mod monomials;
 mod panel;
 mod products;
 mod project;
@@ -201,6 +202,10 @@ impl Backend for Cpu<'_> {
             None => self.run_plain(&request.pass, precision),
         };
         reply.map_err(|error| error.offset_rows(self.data.first_row))
+    }
+
+    fn is_brief(&self, request: &Request) -> bool {
+        matches!((&request.pass, &request.view), (Pass::Project(map), None) if self.x().dim().0 <= project::least_rows(map))
     }
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {

@@ -42,25 +42,22 @@ impl<T: Real> Job<'_, T> {
         let (stride, height) = (p.next_multiple_of(MOST_LANES), height.min(rows.len().max(1)));
         let (mut kept, mut panel) = (Kept::default(), Panel::new(&self.source, height, width));
         let (mut short, mut weights) = (Buffer::new(SUMS * stride), Vec::new());
+        let layout = if self.source.prefers_columns() { Layout::Columns } else { Layout::Rows };
         let mut totals = vec![0.0; weightings.len() * (SUMS * stride + 1)];
         for slab in steps(rows, SLAB / 2) {
             for (weighting, totals) in weightings.iter().zip(totals.chunks_mut(SUMS * stride + 1)) {
-                kept.weigh(&self.data, slab.clone(), weighting, 1.0 / self.frame.weight_unit);
-                kept.compact();
+                kept.select(&self.data, slab.clone(), weighting, 1.0 / self.frame.weight_unit);
                 for at in steps(0..kept.len(), height) {
                     let rows = kept.rows().part(at.clone());
                     weights.clear();
                     weights.extend(kept.weights[at].iter().map(|&weight| T::of(weight)));
-                    panel.begin(rows);
+                    weights.resize(rows.len().next_multiple_of(MOST_LANES), T::default());
                     for columns in steps(0..p, width) {
-                        panel.load(rows, columns.clone(), None, Layout::Rows);
-                        add_panel(
-                            &mut panel,
-                            columns.len(),
-                            &weights,
-                            skip_nan,
-                            (&mut short[columns.start..], stride),
-                        );
+                        panel.expect_after(rows, &columns);
+                        panel.load(rows, columns.clone(), None, layout);
+                        let (shape, sums) =
+                            ((rows.len(), columns.len()), (&mut short[columns.start..], stride));
+                        add_panel(&mut panel, (layout, skip_nan), shape, &weights, sums);
                     }
                 }
                 if kept.len() > 0 {
@@ -73,53 +70,65 @@ impl<T: Real> Job<'_, T> {
     }
 }
 
+/// The weights end in zeros.
 #[inline(never)]
 fn add_panel<T: Real>(
     panel: &mut Panel<'_, '_, T>,
-    width: usize,
+    kind: (Layout, bool),
+    shape: (usize, usize),
     weights: &[T],
-    skip_nan: bool,
     sums: (&mut [T], usize),
 ) {
-    with_simd!(panel.source.simd, simd => if skip_nan {
-        add_columns::<T, _, true>(simd, panel, width, weights, sums)
-    } else {
-        add_columns::<T, _, false>(simd, panel, width, weights, sums)
+    with_simd!(panel.source.simd, simd => match kind {
+        (Layout::Rows, false) => add_lines::<T, _, true, false>(simd, panel, shape, weights, sums),
+        (Layout::Rows, true) => add_lines::<T, _, true, true>(simd, panel, shape, weights, sums),
+        (_, false) => add_lines::<T, _, false, false>(simd, panel, shape, weights, sums),
+        (_, true) => add_lines::<T, _, false, true>(simd, panel, shape, weights, sums),
     })
 }
 
+/// A vector holds some columns of one row if `BY_ROW`, else some rows of one column.
 #[inline(always)]
-fn add_columns<T: Real, S: Simd, const SKIP_NAN: bool>(
+fn add_lines<T: Real, S: Simd, const BY_ROW: bool, const SKIP_NAN: bool>(
     simd: S,
     panel: &mut Panel<'_, '_, T>,
-    width: usize,
+    (height, width): (usize, usize),
     weights: &[T],
     (sums, stride): (&mut [T], usize),
 ) {
-    let (zero, by_row) = (splat::<T, S>(simd, 0.0), &*panel.by_row);
-    for j in (0..width).step_by(Vector::<T, S>::LEN) {
-        // Short chains, since rounding errors of equal terms do not cancel.
-        for (run, weights) in weights.chunks(32).enumerate() {
-            let mut cursor = panel.ahead.pace(weights.len(), 4);
-            let [mut values, mut squares, mut present, mut missing] = [zero; SUMS];
-            for (i, &weight) in weights.iter().enumerate() {
+    let (zero, lanes) = (splat::<T, S>(simd, 0.0), Vector::<T, S>::LEN);
+    let (values, (down, across), (rows_at_once, columns_at_once)) = if BY_ROW {
+        (&*panel.by_row, (panel.row_stride, 1), (1, lanes))
+    } else {
+        (&*panel.by_column, (1, panel.column_stride), (lanes, 1))
+    };
+    let mut cursor = panel.ahead.pace(height.div_ceil(rows_at_once) * width.div_ceil(columns_at_once), 4);
+    for j in (0..width).step_by(columns_at_once) {
+        // Short chains, since the rounding errors of equal terms do not cancel.
+        for start in (0..height).step_by(32 * rows_at_once) {
+            let mut parts = [zero; SUMS];
+            for i in (start..height.min(start + 32 * rows_at_once)).step_by(rows_at_once) {
                 cursor.fetch();
-                let mut u = get(simd, by_row, (run * 32 + i) * panel.row_stride + j);
+                let weight =
+                    if BY_ROW { Vector::<T, S>::splat(simd, weights[i]) } else { get(simd, weights, i) };
+                let mut u = get(simd, values, i * down + j * across);
                 if SKIP_NAN {
                     let absent = u.is_nan();
                     u = absent.select(zero, u);
-                    (present, missing) =
-                        (absent.select(present, present + weight), absent.select(missing + weight, missing));
+                    parts[2] += absent.select(zero, weight);
+                    parts[3] += absent.select(weight, zero);
                 }
                 let weighted = u * weight;
-                (values, squares) = (values + weighted, weighted.mul_add(u, squares));
+                (parts[0], parts[1]) = (parts[0] + weighted, weighted.mul_add(u, parts[1]));
             }
-            add_at(simd, sums, j, values);
-            add_at(simd, sums, stride + j, squares);
-            if SKIP_NAN {
-                add_at(simd, sums, 2 * stride + j, present);
-                add_at(simd, sums, 3 * stride + j, missing);
+            for (line, part) in parts[..if SKIP_NAN { SUMS } else { 2 }].iter().enumerate() {
+                if BY_ROW {
+                    add_at(simd, sums, line * stride + j, *part);
+                } else {
+                    sums[line * stride + j] += part.reduce_sum();
+                }
             }
         }
     }
+    cursor.finish();
 }

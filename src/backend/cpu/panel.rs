@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, Axis};
+use ndarray::ArrayView2;
 
 use super::ahead::Ahead;
 use super::centre::{Centring, Lines, centre};
 use super::kept::Rows;
-use super::level::SimdLevel;
+use super::level::{SimdLevel, with_simd};
 use super::transpose::{THIN, transpose};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::real::{Real, View, either};
@@ -41,11 +41,14 @@ impl<'a, T: Real> Source<'a, T> {
 
     /// The rows and columns of a panel that is read only a few times, and so should stay in the nearest cache.
     pub fn light_block(&self) -> (usize, usize) {
-        // A column-major block needs long runs to be read at full speed.
-        let least = if self.column_major { 1024 / size_of::<T>() } else { MOST_LANES };
-        let rows =
-            ((12 << 10) / (self.columns() * size_of::<T>())).next_multiple_of(MOST_LANES).clamp(least, 256);
-        (rows, self.columns().min((128 << 10) / (least * size_of::<T>())))
+        let (p, size) = (self.columns(), size_of::<T>());
+        let rows = ((12 << 10) / (p * size)).next_multiple_of(MOST_LANES).clamp(MOST_LANES, 256);
+        // Columns are read at full speed only in long runs.
+        match (self.column_major, p) {
+            (true, ..=128) => (rows.max(1024 / size), p),
+            (true, _) => (2048 / size, MOST_LANES),
+            (false, _) => (rows, p.min((128 << 10) / (MOST_LANES * size))),
+        }
     }
 }
 
@@ -84,17 +87,29 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
         }
     }
 
-    /// Starts a block: while it is worked on, fetches as many rows again from just after it.
-    pub fn begin(&mut self, rows: Rows<'_>) {
-        let (span, (n, p)) = (rows.span(), self.source.x.dim());
-        either!(self.source.x, x => {
-            let stride = x.strides()[0];
-            self.expected = stride > 0 && !self.source.column_major && span.len() * stride as usize <= 2 * rows.len() * p;
-            if self.expected && span.end < n {
-                let bytes = span.len().min(n - span.end) * stride as usize * size_of_val(&x[[0, 0]]);
-                self.ahead.aim(&raw const x[[span.end, 0]], bytes);
-            }
+    /// From the coming load on, fetches the panel that is to follow it.
+    pub fn expect(&mut self, rows: Rows<'_>, columns: Range<usize>) {
+        let (span, x) = (rows.span(), self.source.x);
+        // Fetching mostly rows that are not wanted would waste the memory bus.
+        self.expected = self.source.column_major || span.len() <= 2 * rows.len();
+        either!(x, x => if let (true, Some(first), &[down @ (1..), across @ (1..)]) = (self.expected, x.get((span.start, columns.start)), x.strides()) {
+            let bytes = |stride: isize| stride as usize * size_of_val(first);
+            let axes = [(span.len().min(x.nrows() - span.start), bytes(down)), (columns.len(), bytes(across))];
+            let [(runs, stride), (len, step)] = if self.source.column_major { [axes[1], axes[0]] } else { axes };
+            self.ahead.aim(std::ptr::from_ref(first).addr(), runs, len * step, stride);
         });
+    }
+
+    /// [`Panel::expect`] for the columns after these, or else for the first columns of the rows after these.
+    pub fn expect_after(&mut self, rows: Rows<'_>, columns: &Range<usize>) {
+        let (p, span) = (self.source.columns(), rows.span());
+        if columns.end < p {
+            self.expect(rows, columns.end..p.min(columns.end + columns.len()));
+        } else if self.source.column_major || span.len() <= 2 * rows.len() {
+            self.expect(Rows::run(span.end..span.end + span.len()), 0..p.min(self.capacity.1));
+        } else {
+            self.expected = false;
+        }
     }
 
     /// Loads some columns of some rows, each row times its factor. The columns start on a whole vector.
@@ -120,7 +135,9 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
             if are_rows { (by_row, by_column, height, width) } else { (by_column, by_row, width, height) };
         let direct = T::typed(*x).and_then(|x| lines_in(x, are_rows, rows, &columns, !self.expected));
         if direct.is_none() {
-            either!(x, x => gather(x, are_rows, rows, columns.clone(), (&mut *first.0, first.1)));
+            let (to, ahead) = ((&mut *first.0, first.1), &mut self.ahead);
+            // SAFETY: the rows rise, so the assertion above puts them all inside X.
+            either!(x, x => with_simd!(simd, _simd => unsafe { gather(x, are_rows, rows, columns.clone(), to, ahead) }));
         }
         let to = first.0.as_mut_ptr_range();
         let lines = direct.unwrap_or(Lines {
@@ -160,27 +177,54 @@ fn lines_in<'a, T>(
     Some(Lines { base, stride, which, len, readable, scattered })
 }
 
+/// Values that [`gather`] copies between prefetches.
+const PIECE: usize = 8;
+
 /// Copies a block whatever its strides and type.
-fn gather<U: Real, T: Real>(
+///
+/// # Safety
+/// The rows and columns must lie inside `x`.
+#[inline(always)]
+unsafe fn gather<U: Real, T: Real>(
     x: &ArrayView2<'_, U>,
     are_rows: bool,
     rows: Rows<'_>,
     columns: Range<usize>,
     (to, stride): (&mut [T], usize),
+    ahead: &mut Ahead,
 ) {
     let (which, along) = if are_rows { (rows, Rows::run(columns)) } else { (Rows::run(columns), rows) };
+    let [between, step] = [!are_rows, are_rows].map(|axis| x.strides()[usize::from(axis)]);
+    let mut cursor = ahead.pace(which.len() * along.len().div_ceil(PIECE), PIECE / 2);
     for (i, to) in to.chunks_mut(stride).take(which.len()).enumerate() {
-        let (line, to) = (x.index_axis(Axis(usize::from(!are_rows)), which.get(i)), &mut to[..along.len()]);
-        match (along, line.as_slice()) {
-            (Rows::Run { start, .. }, Some(line)) => {
-                to.iter_mut().zip(&line[start..]).for_each(|(to, value)| *to = T::of(value.f64()))
-            }
-            (Rows::Run { start, .. }, None) => {
-                to.iter_mut().zip(start..).for_each(|(to, at)| *to = T::of(line[at].f64()))
-            }
-            (Rows::List(list), _) => {
-                to.iter_mut().zip(list).for_each(|(to, &at)| *to = T::of(line[at].f64()))
-            }
+        let line = x.as_ptr().wrapping_offset(which.get(i) as isize * between);
+        let (pieces, rest) = to[..along.len()].as_chunks_mut::<PIECE>();
+        macro_rules! read {
+            ($at:expr, $step:expr) => {
+                // SAFETY: the caller vouches for every row and column.
+                T::of(unsafe { *line.wrapping_offset(($at as isize).wrapping_mul($step)) }.f64())
+            };
+        }
+        macro_rules! copy {
+            ($step:expr, $i:ident => $at:expr) => {
+                for (piece, to) in pieces.iter_mut().enumerate() {
+                    cursor.fetch();
+                    let mut values = [T::default(); PIECE];
+                    for (value, $i) in values.iter_mut().zip(piece * PIECE..) {
+                        *value = read!($at, $step);
+                    }
+                    *to = values;
+                }
+            };
+        }
+        match (along, step) {
+            (Rows::Run { start, .. }, 1) => copy!(1, i => start.wrapping_add(i)),
+            (Rows::Run { start, .. }, _) => copy!(step, i => start.wrapping_add(i)),
+            (Rows::List(list), _) => copy!(step, i => list[i]),
+        }
+        for (to, i) in rest.iter_mut().zip(pieces.len() * PIECE..) {
+            *to = read!(along.get(i), step);
         }
     }
+    cursor.finish();
 }

@@ -124,6 +124,7 @@ unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHA
             step!(chain);
         }
     }
+    cursor.finish();
     for _ in 0..k % CHAINS {
         step!(0);
     }
@@ -227,6 +228,7 @@ unsafe fn inner_band<T: Real, S: Simd, const H: usize>(
             }
         }
     }
+    cursor.finish();
     H
 }
 

@@ -21,6 +21,9 @@ use crate::backend::{Scatter, Weighting};
 use crate::error::Result;
 use crate::real::{Real, flat_mut, zeros};
 
+/// Columns in a strip: whole register tiles on every instruction set.
+const STRIP: usize = TILE_VECTORS * MOST_LANES;
+
 /// Strips that one task packs.
 const STRIPS_AT_ONCE: usize = 8;
 
@@ -47,6 +50,19 @@ impl Sums {
         Ok(())
     }
 
+    /// Takes in line i of the lower triangle of Σ s·vvᵀ, where v = (u, 1).
+    pub fn flush_line<T: Real>(&mut self, i: usize, short: &mut [T]) -> Result<()> {
+        let p = self.columns.len();
+        self.allocate()?;
+        if i < p {
+            flush(short, &mut flat_mut(&mut self.matrix)[i * p..]);
+        } else {
+            self.weight += short[p].f64();
+            flush(short, &mut self.columns);
+        }
+        Ok(())
+    }
+
     fn merge(&mut self, mut other: Self) {
         let p = self.columns.len();
         self.weight += other.weight;
@@ -60,17 +76,16 @@ impl Sums {
 }
 
 fn is_wide<T>(p: usize) -> bool {
-    p * size_of::<T>() > 1280
+    p * size_of::<T>() > 2048
 }
 
 impl<T: Real> Job<'_, T> {
     pub fn scatter(&self, weightings: &[Weighting]) -> Result<Vec<Scatter>> {
-        self.scatters(weightings.len(), 1, &|outputs, rows, sums| {
+        self.scatters((weightings.len(), 1), 1, &|outputs, rows, sums| {
             let (mut kept, mut squarer) = (Kept::default(), Squarer::new(&self.source, rows.len()));
             for slab in steps(rows, SLAB) {
                 for (weighting, sums) in weightings[outputs.clone()].iter().zip(&mut *sums) {
-                    kept.weigh(&self.data, slab.clone(), weighting, 1.0 / self.frame.weight_unit);
-                    kept.compact();
+                    kept.select(&self.data, slab.clone(), weighting, 1.0 / self.frame.weight_unit);
                     squarer.add(&kept, sums)?;
                 }
             }
@@ -79,34 +94,38 @@ impl<T: Real> Job<'_, T> {
     }
 
     /// Divides `items` that each give `each` matrices, and the rows, into tasks for `add(items, rows, sums)`.
-    pub fn scatters(&self, items: usize, each: usize, add: &AddRows<'_>) -> Result<Vec<Scatter>> {
+    /// A task gets about `together` matrices or more.
+    pub fn scatters(
+        &self,
+        (items, each): (usize, usize),
+        together: usize,
+        add: &AddRows<'_>,
+    ) -> Result<Vec<Scatter>> {
         let p = self.source.columns();
         let strips = if is_wide::<T>(p) { WIDE_SLAB * p * size_of::<T>() } else { 0 };
-        let parts = self.parts(
-            each * p * p / 2,
-            (items * each * 8).saturating_mul(p * p).saturating_add(strips),
-            if each > 4 { 512 } else { 1024 },
-        );
+        // Each range of rows pays for clearing and merging its own matrices.
+        let least_rows = (self.source.x.dim().0 / 4).clamp(512, SLAB);
+        let bytes = (items * each * 8).saturating_mul(p * p).saturating_add(strips);
+        let parts = self.parts((items * each).min(together.max(each)) * p * p / 2, bytes, least_rows);
         let groups = if is_wide::<T>(p) { 1 } else { (64 / parts.len()).max(1) };
         let least = super::job::TASK_WORK / (parts[0].len() * each * (p + 16) * (p + 16) / 2).max(1);
-        let results =
-            map_each(steps(0..items, items.div_ceil(groups).max(least).max(1)).collect(), |items| {
-                let of_rows = |rows| {
-                    let mut sums: Vec<Sums> = (0..items.len() * each).map(|_| Sums::new(p)).collect();
-                    add(items.clone(), rows, &mut sums).map(|()| sums)
-                };
-                let sums =
-                    reduce_tree(&parts, &of_rows, &|a: &mut Result<Vec<Sums>>, b| match (a.as_mut(), b) {
-                        (Ok(a), Ok(b)) => a.iter_mut().zip(b).for_each(|(a, b)| a.merge(b)),
-                        (Ok(_), error) => *a = error,
-                        (Err(_), _) => {}
-                    });
-                let finish = |mut sums: Sums| {
-                    sums.allocate()?;
-                    Ok(self.frame.scatter(sums.weight, &sums.columns, sums.matrix))
-                };
-                sums?.into_iter().map(finish).collect::<Result<Vec<_>>>()
+        let groups = groups.min(items.div_ceil(least.max(together / each).max(1))).max(1);
+        let results = map_each(steps(0..items, items.div_ceil(groups).max(1)).collect(), |items| {
+            let of_rows = |rows| {
+                let mut sums: Vec<Sums> = (0..items.len() * each).map(|_| Sums::new(p)).collect();
+                add(items.clone(), rows, &mut sums).map(|()| sums)
+            };
+            let sums = reduce_tree(&parts, &of_rows, &|a: &mut Result<Vec<Sums>>, b| match (a.as_mut(), b) {
+                (Ok(a), Ok(b)) => a.iter_mut().zip(b).for_each(|(a, b)| a.merge(b)),
+                (Ok(_), error) => *a = error,
+                (Err(_), _) => {}
             });
+            let finish = |mut sums: Sums| {
+                sums.allocate()?;
+                Ok(self.frame.scatter(sums.weight, &sums.columns, sums.matrix))
+            };
+            sums?.into_iter().map(finish).collect::<Result<Vec<_>>>()
+        });
         Ok(results.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 }
@@ -127,16 +146,16 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
     pub fn new(source: &'a Source<'x, T>, rows: usize) -> Self {
         let p = source.columns();
         let height = if is_wide::<T>(p) {
-            128
+            64
         } else if source.column_major {
             256
         } else {
-            128
+            if p <= 32 { 256 } else { 64 }
         };
         let height = height.min(rows.max(1));
         let panel = Panel::new(source, height, p);
         let len = if is_wide::<T>(p) {
-            rows.min(WIDE_SLAB).next_multiple_of(height) * p.next_multiple_of(strip_width::<T>())
+            rows.min(WIDE_SLAB).next_multiple_of(height) * p.next_multiple_of(STRIP)
         } else {
             (p + 1) * panel.row_stride
         };
@@ -169,7 +188,7 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
         let (matrix, columns) = space.split_at_mut(p * stride);
         for at in steps(0..kept.len(), *height) {
             let (rows, roots) = (kept.rows().part(at.clone()), &roots[at.start..]);
-            panel.begin(rows);
+            panel.expect_after(rows, &(0..p));
             panel.load(rows, 0..p, weighted.then_some(roots), Layout::Rows);
             let square = gram((p, p, rows.len()), &panel.by_row, &panel.by_row, stride, true);
             outer(simd, &square, matrix, &mut panel.ahead);
@@ -190,8 +209,7 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
 
     /// Lays the rows out as blocks of `height` rows, each a sequence of strips.
     fn pack_strips(&mut self, kept: &Kept, at: Range<usize>, weighted: bool) {
-        let (source, height, roots, width) =
-            (self.panel.source, self.height, &self.roots, strip_width::<T>());
+        let (source, height, roots, width) = (self.panel.source, self.height, &self.roots, STRIP);
         let (p, span) = (source.columns(), STRIPS_AT_ONCE * width);
         let blocks = steps(at, height).zip(self.space.chunks_mut(height * p.next_multiple_of(width)));
         let tasks: Vec<_> = blocks
@@ -218,7 +236,7 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
     }
 
     fn multiply_strips(&self, at: Range<usize>, sums: &mut Sums) {
-        let (simd, height, width) = (self.panel.source.simd, self.height, strip_width::<T>());
+        let (simd, height, width) = (self.panel.source.simd, self.height, STRIP);
         let (space, roots, strips) =
             (&*self.space, &self.roots[at.clone()], sums.columns.len().div_ceil(width));
         let strip = |block: usize, strip: usize| {
@@ -247,7 +265,7 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
                     } else {
                         strip(0, if j < i { j + 1 } else { 0 })
                     };
-                    ahead.aim(next.as_ptr(), size_of_val(next));
+                    ahead.aim(next.as_ptr().addr(), 1, size_of_val(next), 0);
                     let product = gram(
                         (tile.nrows(), tile.ncols(), roots.len()),
                         strip(block, i),
@@ -272,11 +290,6 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
             },
         );
     }
-}
-
-/// Columns in a strip: whole register tiles on every instruction set, and whole vectors of the widest kind.
-const fn strip_width<T>() -> usize {
-    TILE_VECTORS * MOST_LANES
 }
 
 /// AᵀB, for m × n results from k rows, with one stride for all three matrices.

@@ -93,4 +93,5 @@ fn move_tiles<T: Real, S: Simd>(
             }
         }
     }
+    cursor.finish();
 }

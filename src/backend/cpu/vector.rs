@@ -71,6 +71,12 @@ pub(super) fn flush<T: Real>(short: &mut [T], totals: &mut [f64]) {
     totals.iter_mut().zip(short).for_each(|(total, short)| *total += std::mem::take(short).f64());
 }
 
+/// A class number that was held as `T`. Unlike a cast, which must saturate, this is one addition.
+#[inline(always)]
+pub(super) fn whole<T: Real>(value: T) -> usize {
+    (value.f64() + (1u64 << 52) as f64).to_bits() as u32 as usize
+}
+
 #[repr(C, packed)]
 struct Unaligned<V>(V);
 
