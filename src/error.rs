@@ -38,6 +38,8 @@ pub enum Error {
     Cancelled,
     #[error("{path}: {problem}")]
     File { path: String, problem: String },
+    #[error("column {column:?} {problem}")]
+    Column { column: String, problem: String },
     #[error("not a usable eigenfit model: {0}")]
     Model(String),
     #[error("backend: {0}")]

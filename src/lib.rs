@@ -22,6 +22,7 @@ mod selection;
 mod solver;
 mod split;
 pub mod synthetic;
+pub mod table;
 mod threads;
 
 pub use backend::gpu::{Adapter, Counters, Tiles};

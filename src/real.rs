@@ -226,7 +226,7 @@ pub(crate) fn zeros<T: Real>(rows: usize, columns: usize) -> Result<Array2<T>> {
 }
 
 /// Faulting a large result in 4 KiB pages costs more than computing it.
-fn prefer_huge_pages<T>(_data: &mut [T]) {
+pub(crate) fn prefer_huge_pages<T>(_data: &mut [T]) {
     #[cfg(target_os = "linux")]
     if size_of_val(_data) >= 4 << 20 {
         let start = _data.as_mut_ptr().cast::<u8>();

@@ -14,3 +14,7 @@ mod plot;
 mod search;
 mod shaders;
 mod split;
+#[cfg(feature = "table")]
+mod table_encoder;
+#[cfg(feature = "table")]
+mod table_read;

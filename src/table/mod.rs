@@ -1,0 +1,30 @@
+//! Tables of named columns, and the step that turns them into a matrix.
+//!
+//! [`FittedEncoder`] is saved inside models, so it always exists. The rest needs the feature `table`.
+
+mod fitted;
+
+pub use fitted::{Encoding, FittedEncoder, LeftOut, Reason, Source};
+
+#[cfg(feature = "table")]
+pub use {
+    encoder::Encoder,
+    extract::Labels,
+    read::ReadOptions,
+    store::{Cells, Kind, Table},
+};
+
+#[cfg(feature = "table")]
+mod cell;
+#[cfg(feature = "table")]
+mod encoder;
+#[cfg(feature = "table")]
+mod extract;
+#[cfg(feature = "table")]
+mod read;
+#[cfg(feature = "table")]
+mod roles;
+#[cfg(feature = "table")]
+mod store;
+#[cfg(feature = "table")]
+mod transform;

@@ -1,0 +1,245 @@
+//! Works out from the first lines of delimited text its delimiter, its header and what each column holds.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+
+use super::fields::{Fields, NOT_UTF8};
+use super::{Outcome, ReadOptions};
+use crate::table::cell::{Notation, is_gap, is_missing, parse_with, tidy};
+use crate::table::store::{Column, Finder, Kind};
+
+/// In order of preference.
+const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
+/// The sample is this many records, or fewer if they are long.
+const SAMPLE_RECORDS: usize = 1000;
+const SAMPLE_BYTES: usize = 1 << 17;
+/// The header is sought among this many records, however long.
+pub(super) const TOP_RECORDS: usize = 40;
+
+pub(super) struct Layout {
+    pub delimiter: u8,
+    pub columns: Vec<Column>,
+    /// A record may lack the nameless columns at the end, and no others.
+    pub least_fields: usize,
+    /// The bytes and the lines above the data.
+    pub above: (usize, usize),
+    pub notes: Vec<String>,
+}
+
+struct Cell {
+    text: String,
+    /// Its value with a decimal point, and with a decimal comma.
+    readings: [Option<f64>; 2],
+}
+
+impl Cell {
+    fn number(&self) -> Option<f64> {
+        self.readings[0].or(self.readings[1])
+    }
+
+    fn is_present(&self) -> bool {
+        !is_missing(&self.text) && !is_gap(&self.text)
+    }
+
+    fn is_word(&self) -> bool {
+        self.is_present() && self.number().is_none()
+    }
+}
+
+/// A record that is not blank.
+struct Record {
+    cells: Vec<Cell>,
+    is_text: bool,
+    /// The bytes and the lines before it, and up to its end.
+    start: (usize, usize),
+    end: (usize, usize),
+}
+
+fn sample(head: &[u8], delimiter: u8, skip_lines: usize) -> Vec<Record> {
+    let (mut fields, mut records) = (Fields::new(head, delimiter), Vec::new());
+    while !fields.is_done()
+        && records.len() < if fields.at < SAMPLE_BYTES { SAMPLE_RECORDS } else { TOP_RECORDS }
+    {
+        let (start, mut cells, mut is_text) = ((fields.at, fields.line), Vec::new(), true);
+        loop {
+            // A broken quote is reported when the data is read.
+            let Ok(bytes) = fields.text() else { return records };
+            is_text &= str::from_utf8(bytes).is_ok() && !bytes.contains(&0);
+            let text = tidy(&String::from_utf8_lossy(bytes)).into_owned();
+            cells.push(Cell { readings: [false, true].map(|comma| parse_with(&text, comma)), text });
+            if !fields.advance() {
+                break;
+            }
+        }
+        if start.1 >= skip_lines && cells.iter().any(|cell| !cell.text.is_empty()) {
+            records.push(Record { cells, is_text, start, end: (fields.at, fields.line) });
+        }
+    }
+    records
+}
+
+/// The commonest number of fields; the larger of equals.
+fn usual_width(records: &[Record]) -> usize {
+    let mut counts = BTreeMap::new();
+    records.iter().for_each(|record| *counts.entry(record.cells.len()).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count).map_or(0, |(width, _)| width)
+}
+
+/// The right delimiter gives records of one width, with numbers in them.
+fn plausibility(records: &[Record]) -> usize {
+    let width = usual_width(records);
+    let full = records.iter().take(TOP_RECORDS).filter(|record| width > 1 && record.cells.len() >= width);
+    full.map(|record| 1 + usize::from(record.cells.iter().any(|cell| cell.number().is_some()))).sum()
+}
+
+fn column(records: &[Record], at: usize) -> impl Iterator<Item = &Cell> + Clone {
+    records.iter().filter_map(move |record| record.cells.get(at)).filter(|cell| cell.is_present())
+}
+
+/// Numbers with a few stray words are still numbers, so that the strays are reported.
+fn kind<'a>(cells: impl Iterator<Item = &'a Cell> + Clone) -> Kind {
+    let distinct = |word: bool| -> HashSet<&str> {
+        cells.clone().filter(|cell| cell.is_word() == word).map(|cell| &cell.text[..]).collect()
+    };
+    let words = cells.clone().filter(|cell| cell.is_word()).count();
+    let few_kinds = || distinct(true).len() < distinct(false).len().min(5);
+    if 10 * words <= cells.clone().count() || few_kinds() { Kind::Number } else { Kind::Text }
+}
+
+/// Whether most of the numbers that only one decimal mark explains have a comma.
+fn has_decimal_comma<'a>(cells: impl Iterator<Item = &'a Cell>) -> Option<bool> {
+    let votes =
+        cells.map(|cell| i32::from(cell.readings[1].is_some()) - i32::from(cell.readings[0].is_some()));
+    Some(votes.sum::<i32>()).filter(|&lead| lead != 0).map(|lead| lead > 0)
+}
+
+/// The index of the header among the records, if there is one, and of the first record of data.
+fn find_header(records: &[Record], width: usize, required: bool) -> (Option<usize>, usize) {
+    let lower = &records[(records.len() / 2).min(TOP_RECORDS)..];
+    let is_numeric =
+        |&at: &usize| column(lower, at).next().is_some() && kind(column(lower, at)) == Kind::Number;
+    let (numeric, other): (Vec<usize>, Vec<usize>) = (0..width).partition(is_numeric);
+    let count = |record: &Record, test: fn(&Cell) -> bool| {
+        numeric.iter().filter(|&&at| record.cells.get(at).is_some_and(test)).count()
+    };
+    let filled = |record: &Record| record.cells.iter().take(width).filter(|cell| cell.is_present()).count();
+    let top = &records[..records.len().min(TOP_RECORDS)];
+    let is_data = |record: &Record| {
+        record.cells.len() >= width
+            && 2 * filled(record) > width
+            && count(record, |cell| cell.number().is_some()) > count(record, Cell::is_word)
+    };
+    let data = top.iter().position(is_data);
+
+    // Titles fill few cells, and units or group names repeat. A header that lacks some names is still the first
+    // record with most of them, so later rows must do far better to displace it.
+    let names = |at: usize| {
+        let present = top[at].cells.iter().take(width).filter(|cell| cell.is_present());
+        present.map(|cell| &cell.text).collect::<HashSet<_>>().len()
+    };
+    let above = 0..data.unwrap_or(top.len());
+    let most = above.clone().map(names).max().unwrap_or(0);
+    let index_first = |at: usize| top[at].cells[0].text.is_empty() && names(at) + 1 == width;
+    let heads = |&at: &usize| names(at) > 0 && (3 * names(at) > 2 * most || index_first(at));
+    let is_comment = |&at: &usize| top[at].cells[0].text.starts_with('#') && top[at].cells.len() < width;
+    let header = above.filter(heads).min_by_key(|at| (is_comment(at), *at));
+    let Some(data) = data else { return (header, header.map_or(0, |at| at + 1)) };
+    if let Some(at) = header.filter(|&at| 2 * filled(&top[at]) >= width) {
+        return (Some(at), at + 1);
+    }
+
+    // Names that are numbers, such as 0, 1, 2 or wavelengths, give themselves away by their company or their order.
+    let (first, rest) = (&records[data], &records[data + 1..]);
+    let values: Vec<f64> = numeric.iter().filter_map(|&at| first.cells[at].number()).collect();
+    let counts_up =
+        !rest.is_empty() && values.len() >= 3 && values.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+    let heads_categories = |&at: &usize| {
+        let below: HashSet<&String> = column(rest, at).map(|cell| &cell.text).collect();
+        let repeats = !below.is_empty() && 10 * below.len() <= column(rest, at).count();
+        repeats && first.cells[at].is_word() && !below.contains(&first.cells[at].text)
+    };
+    let named =
+        required || counts_up || count(first, Cell::is_word) > 0 || other.iter().any(heads_categories);
+    if named { (Some(data), data + 1) } else { (None, 0) }
+}
+
+impl Layout {
+    /// `head` is the start of the text, up to a line end.
+    pub fn find(head: &[u8], options: &ReadOptions) -> Outcome<Self> {
+        let announced = match head {
+            [b's', b'e', b'p', b'=', mark, b'\r' | b'\n', ..] => DELIMITERS.contains(mark).then_some(*mark),
+            _ => None,
+        };
+        let skip_lines = options.skip_lines.unwrap_or(announced.is_some().into());
+        let candidates = match options.delimiter.map(|c| c as u8).or(announced) {
+            Some(delimiter) => vec![delimiter],
+            None => {
+                DELIMITERS.into_iter().filter(|&d| d == b',' || memchr::memchr(d, head).is_some()).collect()
+            }
+        };
+        let samples =
+            candidates.into_iter().map(|delimiter| (delimiter, sample(head, delimiter, skip_lines)));
+        let best = samples.min_by_key(|(_, records)| Reverse(plausibility(records)));
+        let (delimiter, records) =
+            best.filter(|(_, records)| !records.is_empty()).ok_or("the file holds no table")?;
+
+        let width = usual_width(&records);
+        let (header, mut data) = match (options.header, options.skip_lines) {
+            (Some(false), _) => (None, 0),
+            (_, Some(_)) => (Some(0), 1),
+            (required, None) => find_header(&records, width, required.is_some()),
+        };
+        if header.is_none() && options.skip_lines.is_none() {
+            // Only a lone cell can be told from a row of data with values missing.
+            let is_title = |record: &&Record| {
+                record.cells[0].is_word()
+                    && width > 2
+                    && record.cells[1..].iter().all(|cell| cell.text.is_empty())
+            };
+            data = records.iter().take_while(is_title).count().min(records.len() - 1);
+        }
+        let mut names: Vec<String> = match header.map(|at| &records[at]) {
+            Some(record) if !record.is_text => {
+                return Err(format!("line {} {NOT_UTF8}", record.start.1 + 1).into());
+            }
+            Some(record) => record.cells.iter().map(|cell| cell.text.clone()).collect(),
+            None => (1..=width).map(|at| format!("column_{at}")).collect(),
+        };
+        let least_fields = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
+        // NumPy writes its header as a comment.
+        if let Some(name) = names[0].strip_prefix("# ") {
+            names[0] = name.into();
+        }
+
+        let (mut notes, first) = (Vec::new(), header.unwrap_or(data));
+        if first > 0 {
+            notes.push(format!("skipped the title: the table starts on line {}", records[first].start.1 + 1));
+        }
+        if header.is_none() && options.header.is_none() {
+            notes.push(format!("found no header, so the columns are column_1 to column_{width}"));
+        }
+        let above = header.map_or_else(|| records[data].start, |at| records[at].end);
+        let columns = describe(names, &records[data..], delimiter, options);
+        if columns.iter().any(|column| column.notation.decimal_comma && column.notation.known) {
+            notes.push("read commas as decimal marks".into());
+        }
+        Ok(Self { delimiter, columns, least_fields, above, notes })
+    }
+}
+
+fn describe(names: Vec<String>, records: &[Record], delimiter: u8, options: &ReadOptions) -> Vec<Column> {
+    let finder = Finder::new(names.iter().map(String::as_str));
+    let as_text: HashSet<usize> = options.text.iter().filter_map(|name| finder.find(name)).collect();
+    let kinds: Vec<Kind> = (0..names.len())
+        .map(|at| if as_text.contains(&at) { Kind::Text } else { kind(column(records, at)) })
+        .collect();
+    let numeric = (0..names.len()).filter(|&at| kinds[at] == Kind::Number);
+    let in_file = has_decimal_comma(numeric.flat_map(|at| column(records, at)));
+    let describe = |(at, name): (usize, String)| {
+        let shown =
+            options.decimal.map(|mark| mark == ',').or(has_decimal_comma(column(records, at))).or(in_file);
+        let notation = Notation { decimal_comma: shown.unwrap_or(delimiter == b';'), known: shown.is_some() };
+        Column { notation, ..Column::new(name, kinds[at]) }
+    };
+    names.into_iter().enumerate().map(describe).collect()
+}
