@@ -6,13 +6,6 @@
 
 var<workgroup> stage: array<vec4f, 3 * THREADS>;
 
-fn weight_at(row: u32, end: u32, weighting: u32) -> f32 {
-    if row < end {
-        return weight_of(row_at(row), weighting);
-    }
-    return 0.0;
-}
-
 @compute @workgroup_size(THREADS)
 fn moments(
     @builtin(local_invocation_index) t: u32,
@@ -23,7 +16,7 @@ fn moments(
     let weighting = item / p.tiles;
     let column = item % p.tiles * p.across + t % p.across;
     let lanes = THREADS / p.across;
-    let span = span_of(group);
+    let span = weighted_span(t, group, weighting);
 
     var sums = vec4f();
     var squares = vec4f();
@@ -31,10 +24,7 @@ fn moments(
     var row = span.x + t / p.across;
     for (; row < span.y; row += 4 * lanes) {
         let r = row + vec4u(0, 1, 2, 3) * lanes;
-        let s = vec4f(
-            weight_at(r.x, span.y, weighting), weight_at(r.y, span.y, weighting),
-            weight_at(r.z, span.y, weighting), weight_at(r.w, span.y, weighting),
-        );
+        let s = four_weights(r, span.y, weighting);
         let u = mat4x4f(
             kept(load_x(r.x, span.y, column), s.x), kept(load_x(r.y, span.y, column), s.y),
             kept(load_x(r.z, span.y, column), s.z), kept(load_x(r.w, span.y, column), s.w),

@@ -2,7 +2,7 @@
 // mode 1 adds to `out` what mode 0 writes; the host splits long rows that way, which keeps the sums short.
 //
 // An invocation keeps 4 rows × 8 outputs in registers. At each step the workgroup stages `down` vec4s of each of its
-// rows, and the coefficients that go with them, and fetches the next step's rows while it multiplies. The `down`
+// rows, and the coefficients that go with them, and fetches the next step's while it multiplies. The `down`
 // invocations that share four rows are `across` sets of outputs × lanes; a lane adds every `lanes`th vec4 in order.
 // The lanes are then added in order through workgroup memory, which also makes the stores contiguous.
 //
@@ -49,6 +49,9 @@ fn project(@builtin(local_invocation_index) t: u32, @builtin(workgroup_id) group
         let next = mat4x4f(
             load_x(r.x, end, column), load_x(r.y, end, column), load_x(r.z, end, column), load_x(r.w, end, column),
         );
+        let from_aux = packed + step * 8 * size;
+        let i = from_aux + min(t + vec4u(0, 1, 2, 3) * THREADS, vec4u(select(0, 8 * size - 1, step < steps)));
+        let next_coefficients = mat4x4f(aux[i.x], aux[i.y], aux[i.z], aux[i.w]);
         for (var k = lane; k < select(0, p.down, step > 0); k += lanes) {
             let at = team * p.down + k;
             let u = mat4x4f(stage[at], stage[at + THREADS], stage[at + 2 * THREADS], stage[at + 3 * THREADS]);
@@ -61,8 +64,10 @@ fn project(@builtin(local_invocation_index) t: u32, @builtin(workgroup_id) group
             break;
         }
         stage_four(t, THREADS, next);
-        for (var i = t; i < 8 * size; i += THREADS) {
-            stage[4 * THREADS + i] = aux[packed + step * 8 * size + i];
+        stage_four(4 * THREADS + t, THREADS, next_coefficients);
+        // Only a workgroup of 64 has more than four each.
+        for (var j = 4 * THREADS + t; j < 8 * size; j += THREADS) {
+            stage[4 * THREADS + j] = aux[from_aux + j];
         }
         workgroupBarrier();
     }

@@ -18,16 +18,6 @@ fn load_a(row: u32, end: u32, column: u32) -> vec4f {
     return vec4f();
 }
 
-fn weight_at(row: u32, end: u32, weighting: u32) -> f32 {
-    if row >= end {
-        return 0.0;
-    }
-    if p.mode == 2 {
-        return values[weighting * p.count + row];
-    }
-    return weight_of(row_at(row), weighting);
-}
-
 fn tile_at(index: u32) -> vec2u {
     if p.mode == 0 {
         return vec2u(index / p.tiles_across, index % p.tiles_across);
@@ -71,7 +61,7 @@ fn scatter(
     let lanes = THREADS / (p.down * p.across);
     let lane = t / (p.down * p.across);
     let mine = vec2u(t / p.across % p.down, 4 * THREADS + t % p.across);
-    let span = span_of(group);
+    let span = weighted_span(t, group, weighting);
 
     var c00 = mat4x4f();
     var c01 = mat4x4f();
@@ -95,10 +85,7 @@ fn scatter(
         );
         var s = vec4f(1.0);
         if p.mode != 0 {
-            s = vec4f(
-                weight_at(i.x, end, weighting), weight_at(i.y, end, weighting),
-                weight_at(i.z, end, weighting), weight_at(i.w, end, weighting),
-            );
+            s = four_weights(i, end, weighting);
         }
         let staged = select(0, min(step, span.y + step - row), row > span.x);
         for (var r = lane; r < staged; r += lanes) {

@@ -12,6 +12,7 @@ struct Hybrid<'a> {
     gpu: Gpu<'a>,
     cpu: Cpu<'a>,
     name: String,
+    first_row: usize,
     /// Whether a failure of the GPU moves the work to the CPU, or is an error.
     may_move: bool,
     moved: OnceLock<String>,
@@ -37,8 +38,14 @@ impl Context {
         may_move: bool,
     ) -> Result<Passes<'a>> {
         let (gpu, cpu) = (Gpu::new(self, settings, (x, rows), resident)?, Cpu::new(x, rows, host.simd));
-        let hybrid =
-            Hybrid { gpu, cpu, name: self.adapter().device_name(), may_move, moved: OnceLock::new() };
+        let hybrid = Hybrid {
+            gpu,
+            cpu,
+            name: self.adapter().device_name(),
+            first_row: rows.first_row,
+            may_move,
+            moved: OnceLock::new(),
+        };
         Ok(Passes::new(Box::new(hybrid), host.clone()))
     }
 }
@@ -54,7 +61,7 @@ impl Hybrid<'_> {
                 self.moved.get_or_init(|| error.to_string());
                 Ok(None)
             }
-            _ => Err(error),
+            _ => Err(error.offset_rows(self.first_row)),
         })
     }
 

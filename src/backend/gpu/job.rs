@@ -106,7 +106,7 @@ impl<'j, 'a> Job<'j, 'a> {
     pub fn total(&mut self, items: usize, size: usize) -> Total {
         // Small results get more slots, up to 64 KiB of them.
         let slots = ((self.work() / 4).min(64 << 10) / (items * size * 2 * VEC).max(1)).clamp(1, 16);
-        let total = Total { offset: self.total_bytes, items, size, slots: slots };
+        let total = Total { offset: self.total_bytes, items, size, slots };
         self.total_bytes += items * size * total.slots * 2 * VEC;
         total
     }

@@ -24,8 +24,8 @@ impl Kernel {
     /// The entry point and the source.
     pub fn shader(self) -> (&'static str, &'static str) {
         match self {
-            Self::Moments => ("moments", compose!("moments")),
-            Self::Scatter => ("scatter", compose!("scatter")),
+            Self::Moments => ("moments", compose!("weights", "moments")),
+            Self::Scatter => ("scatter", compose!("weights", "scatter")),
             Self::Project => ("project", compose!("project")),
             Self::Loss => ("loss", compose!("link", "loss")),
             Self::Curvature => ("curvature", compose!("link", "loss")),

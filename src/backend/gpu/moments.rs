@@ -15,7 +15,7 @@ impl Job<'_, '_> {
         let total = self.total(weightings.len() * tiles, 2 * across + 1);
         self.walk(source, 0, &mut |job, _, call| {
             let mut call = tables.bind(job, call)?;
-            (call.params.across, call.params.tiles) = (across as u32, tiles as u32);
+            (call.params.across, call.params.tiles, call.params.mode) = (across as u32, tiles as u32, 1);
             job.sum(Kernel::Moments, &call, total, 4 * lanes, 32)
         })?;
         self.finish(|totals| {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, s};
+use ndarray::ArrayView2;
 use rayon::prelude::*;
 use wgpu::BufferUsages;
 
@@ -15,41 +15,52 @@ use super::layout::{ROW, VEC};
 use crate::backend::frame::Frame;
 use crate::backend::tree::steps;
 use crate::error::Result;
-use crate::real::{Real, either};
+use crate::real::{Real, View, either};
 
 const RING: usize = 3;
 /// Rows are converted in cache, this many bytes at a time, because mapped memory must be written in order.
 const BLOCK: usize = 64 << 10;
 
-/// Writes (x − shift)·scale, computed in `f64`, into padded rows. False if a result is not finite.
-fn narrow<T: Real>(x: ArrayView2<'_, T>, frame: &Frame, out: &mut [f32]) -> bool {
+/// Writes `convert`(x, shift, scale) into padded rows. False if a result is not finite.
+fn narrow<T: Real, S: Copy>(
+    x: ArrayView2<'_, T>,
+    (shift, scale): (&[S], &[S]),
+    convert: impl Fn(T, S, S) -> f32,
+    out: &mut [f32],
+) -> bool {
     let width = x.ncols().next_multiple_of(4);
     if x.ncols() > 1 && x.strides()[1] == 1 {
         for (row, out) in x.rows().into_iter().zip(out.chunks_exact_mut(width)) {
-            let terms = row.to_slice().unwrap_or_default().iter().zip(&frame.shift).zip(&frame.scale);
-            out.iter_mut()
-                .zip(terms)
-                .for_each(|(o, ((v, shift), scale))| *o = ((v.f64() - shift) * scale) as f32);
+            let terms = row.to_slice().expect("the stride is 1").iter().zip(shift).zip(scale);
+            out.iter_mut().zip(terms).for_each(|(o, ((&v, &shift), &scale))| *o = convert(v, shift, scale));
         }
     } else {
         for (j, column) in x.columns().into_iter().enumerate() {
-            let (shift, scale) = (frame.shift[j], frame.scale[j]);
-            out[j..]
-                .iter_mut()
-                .step_by(width)
-                .zip(column)
-                .for_each(|(o, v)| *o = ((v.f64() - shift) * scale) as f32);
+            let out = out[j..].iter_mut().step_by(width);
+            out.zip(column).for_each(|(o, &v)| *o = convert(v, shift[j], scale[j]));
         }
     }
     out.iter().fold(true, |finite, v| finite & v.is_finite())
+}
+
+/// The values as `f32`, if that changes none of them.
+fn exactly_single(values: &[f64]) -> Option<Vec<f32>> {
+    values.iter().map(|&v| Some(v as f32).filter(|&single| f64::from(single) == v)).collect()
 }
 
 impl Job<'_, '_> {
     pub fn send_x(&mut self, rows: Range<usize>, frame: &Frame, to: &Window) -> Result<()> {
         let (x, row_bytes) = (self.gpu.x, self.gpu.matrix.layout.stride * VEC);
         self.gpu.settings.count(|counters| counters.upload_bytes += (rows.len() * row_bytes) as u64);
-        let fill =
-            |rows: Range<usize>, out: &mut [f32]| either!(x, x => narrow(x.slice(s![rows, ..]), frame, out));
+        // The same result either way, with twice the lanes and no conversions in `f32`.
+        let single = exactly_single(&frame.shift).zip(exactly_single(&frame.scale));
+        let fill = |rows: Range<usize>, out: &mut [f32]| match (x.rows(rows), &single) {
+            (View::F32(x), Some((shift, scale))) => narrow(x, (shift, scale), |v, a, b| (v - a) * b, out),
+            (x, _) => {
+                let frame = (&frame.shift[..], &frame.scale[..]);
+                either!(x, x => narrow(x, frame, |v, a, b| ((v.f64() - a) * b) as f32, out))
+            }
+        };
         if self.send(rows, row_bytes, to, &fill)? { Ok(()) } else { Err(x.blame(false)) }
     }
 

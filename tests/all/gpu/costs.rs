@@ -1,6 +1,9 @@
 //! What any adapter can show about speed: the uploads, read-backs, buffers and memory that work takes.
 
-use eigenfit::{Counters, Error, Tiles};
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex};
+
+use eigenfit::{Counters, Error, GridSearch, LogisticRegression, Pca, PcaSolver, Pipeline, Tiles};
 
 use super::*;
 use crate::common::gpu;
@@ -95,6 +98,45 @@ fn rows_beyond_the_budget_are_streamed() {
 
     let too_small = device.with_memory_budget(1000).upload(&problem.x);
     assert!(matches!(too_small, Err(Error::Parameter { name, .. }) if name == "memory budget"));
+}
+
+/// Runs a fit twice, and returns the counters at the start of each pass of the second and at its end.
+fn watch(device: Device, fit: &dyn Fn(&Device)) -> Vec<Counters> {
+    fit(&device);
+    let seen = Arc::new(Mutex::new(vec![device.counters()]));
+    let (log, counted) = (seen.clone(), device.clone());
+    fit(&device.clone().with_progress(move |_| {
+        log.lock().unwrap().push(counted.counters());
+        ControlFlow::Continue(())
+    }));
+    let mut seen = seen.lock().unwrap().clone();
+    seen.push(device.counters());
+    seen
+}
+
+#[test]
+fn a_fit_or_search_uploads_once_and_its_loop_creates_nothing() {
+    let Problem { x, labels, .. } = Problem::new(2000, 24);
+    let candidates = [0.1, 1.0].map(|c| Pipeline::new().classify(LogisticRegression::new().c(c)));
+    let fits: [&dyn Fn(&Device); 4] = [
+        &|device| drop(Pca::new(3).fit_transform(device, &x).unwrap()),
+        &|device| drop(Pca::new(3).solver(PcaSolver::Power).fit(device, &x).unwrap()),
+        &|device| drop(LogisticRegression::new().fit(device, &x, &labels).unwrap()),
+        &|device| drop(GridSearch::new(candidates.clone()).fit(device, &x, &labels).unwrap()),
+    ];
+    // A device of its own, so that no other test takes the scratch space that a first run leaves.
+    let Some((_, device)) = own_device() else { return };
+    for fit in fits {
+        let seen = watch(device.clone().with_threads(1), fit);
+        let (before, last) = (&seen[0], seen.last().unwrap());
+        assert_eq!(
+            (last.uploads, last.upload_bytes),
+            (before.uploads + 1, before.upload_bytes + 4 * x.len() as u64)
+        );
+        assert_eq!(last.pipelines, before.pipelines);
+        assert!(last.buffers <= before.buffers + 2, "only X and its labels: {before:?}, {last:?}");
+        assert!(last.read_backs - before.read_backs <= seen.len() as u64 - 2);
+    }
 }
 
 #[test]

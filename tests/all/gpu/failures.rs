@@ -96,6 +96,18 @@ fn many_threads_share_a_device_a_matrix_and_a_call() {
     });
 }
 
+#[test]
+fn many_threads_fit_on_one_device_at_once() {
+    let Some(device) = gpu() else { return };
+    let Problem { x, labels, .. } = Problem::new(500, 6);
+    let fit = || {
+        let model = eigenfit::LogisticRegression::new().fit(&device, &x, &labels).unwrap();
+        (model, eigenfit::Pca::new(2).fit(&device, &x).unwrap())
+    };
+    let expected = fit();
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(|| assert_eq!(fit(), expected)))));
+}
+
 /// Runs `check` in a new process with these variables set; `test` is the calling test's name.
 fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce()) {
     let case = format!("{test} {variables:?}");

@@ -52,6 +52,18 @@ fn small_buffers_agree() {
 }
 
 #[test]
+fn folds_that_leave_out_whole_runs_of_rows_agree() {
+    let Some(device) = gpu() else { return };
+    for (rows, columns) in [(6000, 20), (900, 70)] {
+        let mut problem = Problem::new(rows, columns);
+        problem.groups = (0..rows).map(|row| (row * 3 / rows) as u32).collect();
+        // One row inside a run that is otherwise left out.
+        problem.groups[rows / 2] = 0;
+        problem.check(&device, &problem.x);
+    }
+}
+
+#[test]
 fn wide_rows_agree() {
     let Some(device) = gpu() else { return };
     // The widest team, the first width beyond it, and more than one invocation's loops could cover.
