@@ -201,9 +201,9 @@ impl FittedPca {
     }
 
     /// The same components, for rows from which `shift` has been subtracted.
-    pub(crate) fn shifted(mut self, shift: &[f64]) -> Self {
+    pub(crate) fn shifted(mut self, shift: &[f64], report: Report) -> Self {
         self.mean.iter_mut().zip(shift).for_each(|(mean, shift)| *mean -= shift);
-        self
+        Self { report, ..self }
     }
 
     /// The rows that have these scores and lie in the span of the components.

@@ -15,8 +15,8 @@ use crate::linear::{Job, LinearModel, fit_batch};
 use crate::solver::linear::Units;
 use crate::{FittedPca, FittedScaler, Label, Pca, Result, StandardScaler};
 
-/// Scores of folds in flight may hold this many values, or half as many as X.
-const SCORE_VALUES: usize = 4 << 20;
+/// Scores of folds in flight may hold half as many values as X, within these limits.
+const SCORE_VALUES: (usize, usize) = (4 << 20, 64 << 20);
 
 pub(crate) struct Task<'a, L> {
     pub passes: &'a Passes<'a>,
@@ -88,8 +88,9 @@ impl<L: Label> Task<'_, L> {
             .collect();
         let widest =
             pcas().map(|pca| pca.n_components().unwrap_or(columns)).max().unwrap_or(1).clamp(1, columns);
-        let at_once =
-            (SCORE_VALUES.max(rows * columns / 2) / (rows * widest).max(4 * columns.min(rows).pow(2))).max(1);
+        let at_once = ((rows * columns / 2).clamp(SCORE_VALUES.0, SCORE_VALUES.1)
+            / (rows * widest).max(4 * columns.min(rows).pow(2)))
+        .max(1);
         for wave in spaces.chunks(at_once) {
             let fit_reduced = |&(set, family): &(usize, &Family)| {
                 let (basis, exacting, prepared) = self.reduce(set, family, &statistics)?;

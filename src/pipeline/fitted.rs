@@ -46,7 +46,7 @@ impl<L: Label> FittedPipeline<L> {
         report: Report,
     ) -> Self {
         let (scaler, units) = (steps.scaler.as_deref(), &steps.units);
-        let whole = |model| FittedClassifier::new(model, classes.to_vec(), report);
+        let whole = |model| FittedClassifier::new(model, classes.to_vec(), report.clone());
         if scaler.is_none() && steps.pca.is_none() {
             return whole(model.clone()).into();
         }
@@ -65,7 +65,7 @@ impl<L: Label> FittedPipeline<L> {
         });
         Self {
             scaler: scaler.cloned(),
-            pca: steps.pca.clone().map(|pca| pca.shifted(&shift.unwrap_or_else(Vec::new))),
+            pca: steps.pca.clone().map(|pca| pca.shifted(&shift.unwrap_or_else(Vec::new), report.clone())),
             last_step: Some(LinearModel { map, ..model.clone() }),
             whole: whole(LinearModel { map: combined, intercept, ..model.clone() }),
         }

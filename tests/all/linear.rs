@@ -32,14 +32,6 @@ fn assert_optimal(
             let model = model.unwrap_or_else(|error| panic!("{spec:?}, promise {promise:e}: {error}"));
             let promise = if model.report().device == "cpu" { promise } else { 1e-6 };
             let (objective, excess) = judge(spec, x.view(), labels, Some(weights.unwrap_or(&ones)), &model);
-            if std::env::var("TRACE").is_ok() {
-                eprintln!(
-                    "{:?} {spec:?} {promise:e}: {excess:.1e} it {} {}",
-                    x.dim(),
-                    model.convergence().iterations,
-                    model.report()
-                );
-            }
             assert!(excess <= promise, "{spec:?}: {excess:e} above the optimum after {}", model.report());
             let reported = model.convergence().objective / if spec.hinge { spec.c } else { 1.0 };
             assert!(
@@ -249,9 +241,6 @@ fn very_wide_fits_equal_their_narrow_equivalent() {
             spec.classifier().fit(&Device::cpu(), &narrow, &labels).unwrap().convergence().objective;
         let model = spec.classifier().fit(&Device::cpu(), x, &labels).unwrap();
         let excess = model.convergence().objective / expected - 1.0;
-        if std::env::var("TRACE").is_ok() {
-            eprintln!("wide {spec:?}: {excess:.1e} {}", model.report());
-        }
         assert!(excess.abs() < 1e-8, "{spec:?}: {excess:e} after {}", model.report());
     }
 }

@@ -6,6 +6,7 @@
 use super::curvature::Block;
 use super::history::History;
 use super::ladder::{Form, Rung, ladder};
+use super::line::{Line, Verdict};
 use super::metric::{Metric, Rescale, Step};
 use super::objective::{Objective, Point};
 use super::survey::Survey;
@@ -55,8 +56,8 @@ pub(super) struct Descent {
     start_value: f64,
     metric: Option<Metric>,
     history: History,
-    /// The step being tried, its length, and how many lengths have failed.
-    search: Option<(Step, f64, usize)>,
+    /// The step being tried.
+    search: Option<Line>,
     last_length: f64,
     /// Since the Hessian was taken: the fall of the objective, and the estimated gap after each step.
     fallen: f64,
@@ -158,8 +159,8 @@ impl Descent {
         self.pass_cost = cost;
         self.spent.iter_mut().for_each(|spent| *spent += cost);
         self.need = match self.search.take() {
-            Some((step, length, failures)) => self.judge(new, step, length, failures),
-            None if !self.unmoved && !(new.value <= self.start_value * (1.0 + 1e-5)) => {
+            Some(line) => self.judge(new, line),
+            None if !self.unmoved && (new.value.is_nan() || new.value > self.start_value * (1.0 + 1e-5)) => {
                 // The sample misled, as when it lacks an outlier.
                 (self.trial, self.metric, self.unmoved) = (self.objective.start().0, None, true);
                 Need::Gradient
@@ -186,35 +187,37 @@ impl Descent {
         self.need = if self.metric.is_some() { self.plan() } else { self.recover(f64::INFINITY) };
     }
 
-    fn judge(&mut self, new: Point, step: Step, length: f64, failures: usize) -> Need {
+    fn judge(&mut self, new: Point, mut line: Line) -> Need {
         let noise = if self.is_single() { 1e-5 } else { 1e-12 };
-        let change = step.change(&self.objective, &self.point, &new, length, noise);
-        let Some(shorter) = step.shorter(length, change) else {
+        let verdict = line.judge(&self.objective, &self.point, &new, noise);
+        if verdict == Verdict::Accept {
             self.history.push(
                 difference(&new.theta, &self.point.theta),
                 difference(&new.gradient, &self.point.gradient),
             );
-            self.fallen -= change;
-            self.falls.push(-change);
-            (self.point, self.last_length, self.unmoved) = (new, length, false);
+            self.fallen -= line.change;
+            self.falls.push(-line.change);
+            (self.point, self.last_length, self.unmoved) = (new, line.length, false);
             self.iterations += 1;
             return self.plan();
-        };
-        if failures >= 30 || (failures >= 4 && change.abs() <= noise * 1e-3 * self.point.value) {
-            return self.recover(step.decrement);
         }
-        if failures >= 1
+        if verdict == Verdict::Fail
+            || (line.failures > 4 && line.change.abs() <= noise * 1e-4 * self.point.value)
+        {
+            return self.recover(line.step.decrement);
+        }
+        if line.failures > 1
             && self.rung().on_sample
             && self.next_rung().is_some_and(|next| self.spent[1] >= next.cost)
         {
             return self.climb();
         }
-        self.try_step(step, shorter, failures + 1)
+        self.follow(line)
     }
 
-    fn try_step(&mut self, step: Step, length: f64, failures: usize) -> Need {
-        self.trial = step.from(&self.point, length);
-        self.search = Some((step, length, failures));
+    fn follow(&mut self, line: Line) -> Need {
+        self.trial = line.trial(&self.point);
+        self.search = Some(line);
         Need::Gradient
     }
 
@@ -311,7 +314,7 @@ impl Descent {
         let stalled = self.gaps.len() > patience
             && self.gaps[self.gaps.len() - 1 - patience] <= 2.0 * gap
             && self.falls.iter().rev().take(patience).sum::<f64>() <= self.goal();
-        if stalled { self.recover(step.decrement) } else { self.try_step(step, 1.0, 0) }
+        if stalled { self.recover(step.decrement) } else { self.follow(Line::new(step)) }
     }
 
     /// What is left to do once the gap looks small enough; `None` for one more step.
@@ -334,9 +337,9 @@ impl Descent {
         if self.last_length < 1.0 && gap > 1e-4 * self.goal() {
             return None;
         }
-        if rung.is_exact() && !hinge && step.blur == 1.0 && !self.is_stale() {
-            self.point.theta = step.from(&self.point, 1.0);
-        } else if !self.objective.is_smooth() && self.last_length < 1.0 {
+        // A last Newton step is free. With an L1 term it also restores the zeros that a short step missed.
+        let trusted = rung.is_exact() && !hinge && step.blur == 1.0 && !self.is_stale();
+        if trusted || (!self.objective.is_smooth() && self.last_length < 1.0) {
             self.point.theta = step.from(&self.point, 1.0);
         }
         Some(Need::Nothing(Stop::Optimum))
@@ -360,10 +363,18 @@ impl Descent {
                 return Some(self.climb());
             }
         }
-        let worthwhile =
-            stale || (rung.is_exact() && steps >= 3) || (rung.form != Form::Diagonal && steps >= 12);
+        // A short step on the hinge means that rows have entered it.
+        let kinked = self.objective.loss == Loss::SquaredHinge
+            && self.last_length < 1.0
+            && steps > 0
+            && rung.is_exact();
+        let worthwhile = stale
+            || kinked
+            || (rung.is_exact() && steps >= 3)
+            || (rung.form != Form::Diagonal && steps >= 12);
         // Far from the optimum, a Newton step is worth several of L-BFGS.
-        let paid = self.spent[0] * if self.fallen > 0.2 * self.point.value { 2.0 } else { 1.0 } >= rung.cost;
+        let paid = self.spent[0] * if kinked || self.fallen > 0.2 * self.point.value { 2.0 } else { 1.0 }
+            >= rung.cost;
         (worthwhile && paid && at_stake >= rung.cost).then_some(Need::Curvature)
     }
 }

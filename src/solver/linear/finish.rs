@@ -7,6 +7,7 @@
 use super::curvature;
 use super::history::History;
 use super::ladder::Form;
+use super::line::{Line, Verdict};
 use super::metric::{Metric, Rescale};
 use super::objective::{Objective, Point, batch};
 use super::survey::Survey;
@@ -48,21 +49,21 @@ pub(super) fn finish(
         let settled = metric.dominance <= 1e3 || (steps > 1 && metric.dominance > 0.8 * dominance);
         dominance = metric.dominance;
         let negligible = step.decrement <= (1e-17 * point.value).min(1e-9 * objective.row_weight);
-        let mut length = 1.0;
-        let new = loop {
-            let new = evaluate(step.from(point, length))?;
-            let change = step.change(objective, point, &new, length, 1e-12);
-            match step.shorter(length, change) {
-                // An outlier's tail goes on below the rounding of the other rows.
-                Some(_) if !settled && change <= 1e-14 * point.value => break new,
-                Some(_) if negligible || length < 1e-12 => {
-                    let near = 4.0 * step.decrement <= promise * point.value;
-                    return Ok((steps, if near { Stop::Optimum } else { Stop::NoProgress }));
-                }
-                Some(shorter) => length = shorter,
-                None => break new,
+        let mut line = Line::new(step);
+        let (new, length) = loop {
+            let (length, new) = (line.length, evaluate(line.trial(point))?);
+            let verdict = line.judge(objective, point, &new, 1e-12);
+            // An outlier's tail goes on below the rounding of the other rows, and its kink can be too near to find.
+            let harmless = (0.0..=1e-14 * point.value).contains(&line.change) && (!settled || length < 1e-6);
+            if verdict == Verdict::Accept || harmless {
+                break (new, length);
+            }
+            if negligible || verdict == Verdict::Fail {
+                let near = 4.0 * line.step.decrement <= promise * point.value;
+                return Ok((steps, if near { Stop::Optimum } else { Stop::NoProgress }));
             }
         };
+        let step = line.step;
         *point = new;
         let next = newton(point);
         let contraction = next.decrement / step.decrement;

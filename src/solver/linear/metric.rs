@@ -121,32 +121,4 @@ impl Step {
     pub fn from(&self, point: &Point, length: f64) -> Vec<f64> {
         point.theta.iter().zip(&self.direction).map(|(theta, d)| theta + length * d).collect()
     }
-
-    /// The change of the objective from `from` to `to`, which lies `length` along this step.
-    ///
-    /// A change within the loss's rounding `noise` is taken from the slopes at both ends, which are far more exact.
-    pub fn change(&self, objective: &Objective, from: &Point, to: &Point, length: f64, noise: f64) -> f64 {
-        let measured = to.value - from.value;
-        if measured.is_nan() {
-            return f64::INFINITY;
-        }
-        if measured.abs() > noise * from.value {
-            return measured;
-        }
-        let bend = dot(&difference(&to.gradient, &from.gradient), &self.direction);
-        let lasso = objective.lasso_change(&from.theta, &to.theta);
-        let lasso_at_end = if objective.is_smooth() {
-            0.0
-        } else {
-            objective.lasso_change(&from.theta, &self.from(from, 1.0))
-        };
-        length * (0.5 * bend - self.decrement - lasso_at_end) + lasso
-    }
-
-    /// The length to try after `length` changed the objective by `change`, or `None` if that was good enough.
-    pub fn shorter(&self, length: f64, change: f64) -> Option<f64> {
-        let fall = length * self.decrement;
-        (change > -1e-4 * fall)
-            .then(|| length * (0.5 * fall / (change + fall)).max(0.02 * length.max(0.05)).min(0.6))
-    }
 }

@@ -11,6 +11,7 @@ mod factor;
 mod finish;
 mod history;
 mod ladder;
+mod line;
 mod metric;
 mod objective;
 mod proximal;
