@@ -221,6 +221,11 @@ impl Device {
         Passes::new(Box::new(backend), self.host.clone())
     }
 
+    /// The same device without the callback, for passes that are parts of a larger one.
+    pub(crate) fn quiet(&self) -> Self {
+        Self { host: Host { callback: None, ..self.host.clone() }, ..self.clone() }
+    }
+
     pub(crate) fn host(&self) -> &Host {
         &self.host
     }

@@ -17,9 +17,11 @@ mod pipeline;
 pub mod plot;
 mod real;
 mod resident;
+mod saved;
 mod scaler;
 mod selection;
 mod solver;
+pub mod source;
 mod split;
 pub mod synthetic;
 pub mod table;
@@ -30,7 +32,7 @@ pub use covariance::{Covariance, FittedCovariance};
 pub use data::{BlockVisitor, Data, Weighted, Work};
 pub use device::Device;
 pub use error::{Error, Result};
-pub use labels::Label;
+pub use labels::{AnyLabel, Label};
 pub use linear::{
     ClassWeight, Classifier, Convergence, Estimate, FittedClassifier, Inference, LinearSvc,
     LogisticRegression,
@@ -40,6 +42,7 @@ pub use pca::{FittedPca, Pca, PcaSolver};
 pub use pipeline::{FittedPipeline, Pipeline};
 pub use real::{Precision, Real, Values, View};
 pub use resident::Resident;
+pub use saved::{Model, ModelFile};
 pub use scaler::{FittedScaler, StandardScaler};
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
 pub use solver::linear::Stop;

@@ -40,6 +40,8 @@ pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Send + Sync {
     fn view(x: ArrayView2<'_, Self>) -> View<'_>;
     /// Recovers a view, if it holds this type.
     fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
+    /// Recovers a view, if it holds this type.
+    fn of_view(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
     /// Erases the element type of a matrix.
     fn wrap(x: Array2<Self>) -> Values;
     /// Recovers a matrix, converting it if it holds the other type.
@@ -62,6 +64,9 @@ macro_rules! real {
                 View::$same(x)
             }
             fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
+                if let View::$same(x) = x { Some(x) } else { None }
+            }
+            fn of_view(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
                 if let View::$same(x) = x { Some(x) } else { None }
             }
             fn wrap(x: Array2<Self>) -> Values {

@@ -12,9 +12,9 @@ use std::sync::LazyLock;
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use crate::backend::Host;
 use crate::backend::rows::uniform;
 use crate::real::{Real, flat_mut, zeros};
+use crate::threads::on_threads;
 
 /// Rows made together, one in each vector lane.
 const LANES: usize = 8;
@@ -65,6 +65,10 @@ impl Synthetic {
         (self.rows, self.columns)
     }
 
+    pub(crate) fn n_classes(&self) -> usize {
+        self.classes
+    }
+
     /// The whole matrix, row-major. Like `Array2::zeros`, it panics if the matrix does not fit in memory.
     pub fn matrix<T: Real>(&self) -> Array2<T> {
         self.matrix_rows(0..self.rows)
@@ -87,7 +91,7 @@ impl Synthetic {
 
     fn generate<T: Real>(&self, rows: Range<usize>, classes: usize) -> (Array2<T>, Vec<u32>) {
         let (plan, p) = (Plan::new(self, classes), self.columns);
-        let made = Host::default().install(|| {
+        let made = on_threads(|| {
             let (mut x, mut labels) = (zeros::<T>(rows.len(), p)?, vec![0; rows.len()]);
             let blocks = flat_mut(&mut x).par_chunks_mut(LANES * p.max(1)).zip(labels.par_chunks_mut(LANES));
             blocks.enumerate().with_min_len(1 + 4096 / p.max(1)).for_each_init(

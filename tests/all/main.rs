@@ -11,9 +11,11 @@ mod optimum;
 mod passes;
 #[cfg(feature = "plot")]
 mod plot;
+mod saved;
 mod search;
 mod shaders;
 mod split;
+mod streamed;
 #[cfg(feature = "table")]
 mod table_encoder;
 #[cfg(feature = "table")]

@@ -57,6 +57,10 @@ impl<'a> Cpu<'a> {
         Self::over(Matrix::Borrowed(x), data, simd)
     }
 
+    pub fn owning(x: Values, data: RowData<'a>, simd: SimdLevel) -> Self {
+        Self::over(Matrix::Owned(x), data, simd)
+    }
+
     fn over(matrix: Matrix<'a>, data: RowData<'a>, simd: SimdLevel) -> Self {
         Self { matrix, data, simd, frame: OnceLock::new(), skipped_are_finite: OnceLock::new() }
     }
