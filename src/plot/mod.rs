@@ -8,6 +8,7 @@ mod curves;
 mod draw;
 mod matrix;
 mod points;
+mod search;
 mod style;
 mod text;
 
