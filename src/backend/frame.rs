@@ -3,7 +3,7 @@
 //! Kernels see u = (x − shift)·scale. The shift is a median, so it is a stored value that outliers cannot move, and
 //! products of u do not cancel. The scale is a power of two, so it is exact, and squares of u stay in range.
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::reply::{Gradient, Moments, Scatter};
@@ -107,11 +107,7 @@ impl Frame {
             }
             row[i] = not_negative(row[i]);
         });
-        for band in super::tree::steps(0..p, 16) {
-            for j in 0..band.end {
-                (band.start.max(j + 1)..band.end).for_each(|i| flat[j * p + i] = flat[i * p + j]);
-            }
-        }
+        mirror(matrix.view_mut());
         let mean = (0..p).map(|j| self.shift[j] + mean[j] * unscale[j]).collect();
         Scatter { weight: weight * self.weight_unit, mean, matrix }
     }
@@ -126,6 +122,26 @@ impl Frame {
         sums.loss.iter_mut().chain(&mut sums.bias).for_each(|v| *v *= self.weight_unit);
         sums
     }
+}
+
+/// Copies the lower triangle of a square matrix to the upper.
+fn mirror(mut matrix: ArrayViewMut2<'_, f64>) {
+    let p = matrix.nrows();
+    if p <= 128 {
+        return (0..p).for_each(|i| (0..i).for_each(|j| matrix[[j, i]] = matrix[[i, j]]));
+    }
+    let (top, bottom) = matrix.split_at(Axis(0), p / 2);
+    let ((first, mut upper), (lower, second)) =
+        (top.split_at(Axis(1), p / 2), bottom.split_at(Axis(1), p / 2));
+    // Bands of a few cache lines, so that both sides are read and written by whole lines.
+    let bands: Vec<_> =
+        upper.axis_chunks_iter_mut(Axis(0), 16).zip(lower.axis_chunks_iter(Axis(1), 16)).collect();
+    bands.into_par_iter().with_min_len(8).for_each(|(mut to, from)| {
+        for (mut to, from) in to.axis_chunks_iter_mut(Axis(1), 64).zip(from.axis_chunks_iter(Axis(0), 64)) {
+            to.assign(&from.t());
+        }
+    });
+    rayon::join(|| mirror(first), || mirror(second));
 }
 
 /// Clears a rounding error below zero, but keeps NaN, which `max` would hide.

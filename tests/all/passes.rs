@@ -299,6 +299,36 @@ fn mapped_and_precise_requests_match_the_reference() {
 }
 
 #[test]
+fn slabs_of_mapped_rows_merge() {
+    // 20 MB once mapped, which is two slabs.
+    let (case, view) = (Case::<f32>::new(40_000, 2, 2), Some(Arc::new(map(64, 2, 1000.0))));
+    let passes = Device::cpu().prepare(&case.x, case.rows(true)).unwrap();
+    for pass in [Pass::Moments { weightings: weightings(), skip_nan: false }, Pass::Project(map(2, 64, 0.0))]
+    {
+        let request = Request { pass, view: view.clone(), precise: true };
+        let expected = Reference::new(case.x.view(), case.rows(true)).run(&request).unwrap();
+        assert_same(passes.run(&request).unwrap(), &expected, 1e-10);
+    }
+}
+
+#[test]
+fn sums_that_overflow_f32_are_redone_in_f64() {
+    let mut case = Case::<f32>::new(300, 5, 2);
+    case.x[[7, 2]] = 1e30;
+    let passes = Device::cpu().prepare(&case.x, RowData::default()).unwrap();
+    let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0);
+    assert_close(&[scatter.matrix[[2, 2]]], &[1e60 * 299.0 / 300.0], 1e-6);
+}
+
+#[test]
+fn labels_beyond_a_models_classes_are_refused() {
+    let case = Case::<f32>::new(50, 3, 4);
+    let passes = Device::cpu().prepare(&case.x, case.rows(false)).unwrap();
+    let outcome = passes.evaluate(batch(Loss::Softmax(3), 1, 3, 1000.0), false);
+    assert!(matches!(outcome, Err(Error::Shape { found: 4, .. })), "{outcome:?}");
+}
+
+#[test]
 fn missing_values_are_skipped_on_request() {
     let mut case = Case::<f32>::new(700, 19, 2);
     case.x.slice_mut(s![..;3, 1..;4]).fill(f32::NAN);

@@ -63,6 +63,7 @@ pub(super) unsafe fn centre<T: Real>(
 }
 
 #[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "there may be no factors to loop over")]
 unsafe fn centre_lines<T: Real, S: Simd, const ROWS: bool, const WEIGHTED: bool>(
     simd: S,
     lines: &Lines<'_, T>,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::job::{Job, SLAB, by_weighting, groups_of, map_each};
 use super::kept::Rows;
-use super::linear::{Block, Linear, Plan};
+use super::linear::{Block, FEW_OUTPUTS, Linear, Plan};
 use super::losses::{Scored, residuals};
 use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
@@ -32,7 +32,7 @@ impl<T: Real> Job<'_, T> {
         let parts = self.parts(
             work,
             outputs * p * (8 + size_of::<T>()),
-            (self.source.x.dim().0 / 16).clamp(64, if outputs > 4 { 1024 } else { 128 }),
+            (self.source.x.dim().0 / 16).clamp(64, if outputs > FEW_OUTPUTS { 1024 } else { 128 }),
         );
         let results = map_each(groups, |models| {
             let linear = self.linear(batch, models, batch.loss == Loss::Squares);

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::kept::Rows;
-use super::panel::{Layout, Panel, Source};
+use super::panel::{Layout, PANEL_BYTES, Panel, Source};
 use super::products::{Product, TILE_VECTORS, inner, outer};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::backend::Affine;
@@ -15,6 +15,9 @@ use crate::real::Real;
 
 /// Outputs that share a panel. Beyond this many, loading it again costs little and Z stays in cache.
 pub(super) const GROUP_OUTPUTS: usize = 64;
+
+/// Up to this many outputs, memory limits the speed, and arithmetic does not.
+pub(super) const FEW_OUTPUTS: usize = 4;
 
 /// How a block is shaped and multiplied. It depends on shapes alone, and so does the order of every sum.
 #[derive(Clone, Copy)]
@@ -32,14 +35,13 @@ impl Plan {
     pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
         let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
         let (mut rows, mut columns) = source.light_block();
-        if outputs > 4 {
+        if outputs > FEW_OUTPUTS {
             let tile = TILE_VECTORS * MOST_LANES;
-            let most = ((1 << 18) / outputs).next_multiple_of(MOST_LANES);
-            rows = rows
-                .max(if p * size_of::<T>() > 1280 { tile } else { 2 * tile })
-                .next_multiple_of(tile)
-                .min(most.max(MOST_LANES));
-            let parts = p.div_ceil((128 << 10) / (rows * size_of::<T>()));
+            // Long rows take shorter blocks, to stay in cache between the two products. So do many outputs.
+            let least = if p * size_of::<T>() > 1280 { tile } else { 2 * tile };
+            let most = ((1 << 18) / outputs).max(1).next_multiple_of(MOST_LANES);
+            rows = rows.max(least).next_multiple_of(tile).min(most);
+            let parts = p.div_ceil(PANEL_BYTES / (rows * size_of::<T>()));
             columns = p.div_ceil(parts).next_multiple_of(MOST_LANES).min(p);
         }
         rows = rows.min(n.next_multiple_of(MOST_LANES));

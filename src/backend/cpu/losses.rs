@@ -118,7 +118,8 @@ pub(super) fn residuals<T: Real>(
 ) {
     let width = loss.width();
     with_simd!(level, simd => for (model, target) in targets.iter().enumerate() {
-        let (z, sums) = (&mut z[model * width * scored.stride..], &mut sums[model * (width + 1) * MOST_LANES..]);
+        let z = &mut z[model * width * scored.stride..];
+        let sums = &mut sums[model * (width + 1) * MOST_LANES..];
         match loss {
             Loss::Softmax(classes) => softmax_residuals(simd, classes, scored, weights, z, sums),
             Loss::Logistic => line_residuals(simd, (Loss::Logistic, target), scored, weights, z, sums),

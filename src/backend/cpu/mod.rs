@@ -209,7 +209,8 @@ impl Backend for Cpu<'_> {
     }
 
     fn is_brief(&self, request: &Request) -> bool {
-        matches!((&request.pass, &request.view), (Pass::Project(map), None) if self.x().dim().0 <= project::least_rows(map))
+        let Request { pass: Pass::Project(map), view: None, .. } = request else { return false };
+        self.x().dim().0 <= project::least_rows(map)
     }
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {

@@ -113,7 +113,8 @@ impl<'a, 'x, T: Real> Monomials<'a, 'x, T> {
 
 #[inline(never)]
 fn expand<T: Real>(panel: &Panel<'_, '_, T>, rows: usize, band: &Range<usize>, terms: (&mut [T], usize)) {
-    with_simd!(panel.source.simd, simd => expand_rows(simd, (&panel.by_row[..rows * panel.row_stride], panel.row_stride), band, terms))
+    let rows = (&panel.by_row[..rows * panel.row_stride], panel.row_stride);
+    with_simd!(panel.source.simd, simd => expand_rows(simd, rows, band, terms))
 }
 
 #[inline(always)]

@@ -12,6 +12,12 @@ use super::transpose::{THIN, transpose};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::real::{Real, View, either};
 
+/// A panel that fits a first-level cache, beside the rows it is loaded from.
+const LIGHT_BYTES: usize = 12 << 10;
+
+/// A panel that fits any second-level cache, beside the next one.
+pub(super) const PANEL_BYTES: usize = 128 << 10;
+
 /// X, read as (x − shift)·scale in arithmetic `T`.
 pub(super) struct Source<'a, T> {
     pub x: View<'a>,
@@ -42,12 +48,12 @@ impl<'a, T: Real> Source<'a, T> {
     /// The rows and columns of a panel that is read only a few times, and so should stay in the nearest cache.
     pub fn light_block(&self) -> (usize, usize) {
         let (p, size) = (self.columns(), size_of::<T>());
-        let rows = ((12 << 10) / (p * size)).next_multiple_of(MOST_LANES).clamp(MOST_LANES, 256);
+        let rows = (LIGHT_BYTES / (p * size)).next_multiple_of(MOST_LANES).clamp(MOST_LANES, 256);
         // Columns are read at full speed only in long runs.
         match (self.column_major, p) {
             (true, ..=128) => (rows.max(1024 / size), p),
             (true, _) => (2048 / size, MOST_LANES),
-            (false, _) => (rows, p.min((128 << 10) / (MOST_LANES * size))),
+            (false, _) => (rows, p.min(PANEL_BYTES / (MOST_LANES * size))),
         }
     }
 }
@@ -92,12 +98,17 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
         let (span, x) = (rows.span(), self.source.x);
         // Fetching mostly rows that are not wanted would waste the memory bus.
         self.expected = self.source.column_major || span.len() <= 2 * rows.len();
-        either!(x, x => if let (true, Some(first), &[down @ (1..), across @ (1..)]) = (self.expected, x.get((span.start, columns.start)), x.strides()) {
-            let bytes = |stride: isize| stride as usize * size_of_val(first);
-            let axes = [(span.len().min(x.nrows() - span.start), bytes(down)), (columns.len(), bytes(across))];
-            let [(runs, stride), (len, step)] = if self.source.column_major { [axes[1], axes[0]] } else { axes };
-            self.ahead.aim(std::ptr::from_ref(first).addr(), runs, len * step, stride);
+        let (first, down, across) = either!(x, x => {
+            let first = x.get((span.start, columns.start)).map(|first| std::ptr::from_ref(first).addr());
+            (first, x.strides()[0], x.strides()[1])
         });
+        let Some(first) = first.filter(|_| self.expected && down > 0 && across > 0) else { return };
+        let bytes = |stride: isize| stride as usize * x.precision().pick(4, 8);
+        let (down, across) =
+            ((span.len().min(x.dim().0 - span.start), bytes(down)), (columns.len(), bytes(across)));
+        let ((runs, stride), (len, step)) =
+            if self.source.column_major { (across, down) } else { (down, across) };
+        self.ahead.aim(first, runs, len * step, stride);
     }
 
     /// [`Panel::expect`] for the columns after these, or else for the first columns of the rows after these.
@@ -137,7 +148,9 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
         if direct.is_none() {
             let (to, ahead) = ((&mut *first.0, first.1), &mut self.ahead);
             // SAFETY: the rows rise, so the assertion above puts them all inside X.
-            either!(x, x => with_simd!(simd, _simd => unsafe { gather(x, are_rows, rows, columns.clone(), to, ahead) }));
+            either!(x, x => with_simd!(simd, _simd => unsafe {
+                gather(x, are_rows, rows, columns.clone(), to, ahead)
+            }));
         }
         let to = first.0.as_mut_ptr_range();
         let lines = direct.unwrap_or(Lines {

@@ -58,10 +58,15 @@ fn outer_tiles<T: Real, S: Simd>(simd: S, product: &Product<'_, T>, c: &mut [T],
     let mut j = 0;
     while j < n {
         let left = (n - j) / lanes;
-        let vectors = if left == TILE_VECTORS + 1 { 2 } else { left.min(TILE_VECTORS) };
+        // 8 × 3 sums on 32 registers. On 16 it is 6 × 2, since 4 × 3 leaves none spare and spills.
+        let vectors = if left == 4 || !many_registers::<S>() { left.min(2) } else { left.min(TILE_VECTORS) };
         let mut i = if product.lower { j } else { 0 };
         while i < m {
-            let height = 1 << (m - i).min(if many_registers::<S>() { 8 } else { 4 }).ilog2();
+            let height = match m - i {
+                left if many_registers::<S>() => 1 << left.min(8).ilog2(),
+                6 | 7 | 9.. => 6,
+                left => 1 << left.min(4).ilog2(),
+            };
             let width = if product.lower { vectors.min((i + height - j).div_ceil(lanes)) } else { vectors };
             macro_rules! tile {
                 ($height:literal, $chains:literal) => {
@@ -69,14 +74,17 @@ fn outer_tiles<T: Real, S: Simd>(simd: S, product: &Product<'_, T>, c: &mut [T],
                     unsafe {
                         match width {
                             1 => outer_tile::<T, S, $height, 1, $chains>(simd, product, (i, j), c, ahead),
-                            2 => outer_tile::<T, S, $height, 2, 1>(simd, product, (i, j), c, ahead),
-                            _ => outer_tile::<T, S, $height, 3, 1>(simd, product, (i, j), c, ahead),
+                            3 if const { many_registers::<S>() } => {
+                                outer_tile::<T, S, $height, 3, 1>(simd, product, (i, j), c, ahead)
+                            }
+                            _ => outer_tile::<T, S, $height, 2, 1>(simd, product, (i, j), c, ahead),
                         }
                     }
                 };
             }
             match height {
                 8 if const { many_registers::<S>() } => tile!(8, 1),
+                6 if const { !many_registers::<S>() } => tile!(6, 1),
                 4 => tile!(4, 1),
                 2 => tile!(2, 2),
                 _ => tile!(1, 4),

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayViewMut2, Axis};
+use ndarray::{Array2, Axis};
 use rayon::prelude::*;
 
 use super::ahead::Ahead;
-use super::job::{Job, SLAB, map_each};
+use super::job::{Job, SLAB, TASK_WORK, map_each};
 use super::kept::Kept;
 use super::level::{SimdLevel, with_simd};
 use super::panel::{Layout, Panel, Source};
@@ -70,11 +70,13 @@ impl Sums {
         if self.matrix.is_empty() {
             std::mem::swap(&mut self.matrix, &mut other.matrix);
         }
-        let lines = flat_mut(&mut self.matrix).chunks_mut(p).zip(flat_mut(&mut other.matrix).chunks(p));
-        lines.enumerate().for_each(|(i, (line, other))| add_to(line, &other[..=i]));
+        let lines =
+            flat_mut(&mut self.matrix).par_chunks_mut(p).zip(flat_mut(&mut other.matrix).par_chunks(p));
+        lines.enumerate().with_min_len(256).for_each(|(i, (line, other))| add_to(line, &other[..=i]));
     }
 }
 
+/// Whether a matrix of short sums would no longer fit in a core's own cache.
 fn is_wide<T>(p: usize) -> bool {
     p * size_of::<T>() > 2048
 }
@@ -108,7 +110,7 @@ impl<T: Real> Job<'_, T> {
         let bytes = (items * each * 8).saturating_mul(p * p).saturating_add(strips);
         let parts = self.parts((items * each).min(together.max(each)) * p * p / 2, bytes, least_rows);
         let groups = if is_wide::<T>(p) { 1 } else { (64 / parts.len()).max(1) };
-        let least = super::job::TASK_WORK / (parts[0].len() * each * (p + 16) * (p + 16) / 2).max(1);
+        let least = TASK_WORK / (parts[0].len() * each * (p + 16) * (p + 16) / 2).max(1);
         let groups = groups.min(items.div_ceil(least.max(together / each).max(1))).max(1);
         let results = map_each(steps(0..items, items.div_ceil(groups).max(1)).collect(), |items| {
             let of_rows = |rows| {
@@ -242,7 +244,7 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
         let strip = |block: usize, strip: usize| {
             &space[(block * strips + strip) * height * width..][..height * width]
         };
-        let mut tiles: Vec<(usize, usize, ArrayViewMut2<'_, f64>, Option<&mut [f64]>)> = Vec::new();
+        let mut tiles = Vec::new();
         let bands = sums.matrix.axis_chunks_iter_mut(Axis(0), width).zip(sums.columns.chunks_mut(width));
         for (i, (band, columns)) in bands.enumerate() {
             let (mut band, mut columns) = (band, Some(columns));
