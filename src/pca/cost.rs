@@ -22,7 +22,7 @@ pub(super) struct Costs {
 
 /// The cost of multiplying one vector by the scatter matrix, straight from the rows.
 pub(super) fn power_product(rows: usize, columns: usize, precision: Precision) -> f64 {
-    precision.pick(1.0, 2.0) * 2.5 * rows as f64 * columns as f64
+    precision.pick(1.0, 2.0) * 3.2 * rows as f64 * columns as f64
 }
 
 impl Costs {
@@ -31,7 +31,7 @@ impl Costs {
             (rows as f64 * columns as f64, rows.min(columns), precision.pick(1.0, 2.0));
         let products = if rows < columns {
             // The rows are copied and widened, and the components are one more product.
-            HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 10.0 * READ
+            HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 30.0 * READ
         } else {
             width * columns as f64 / 2.0
         };

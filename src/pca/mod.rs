@@ -201,3 +201,42 @@ impl Passes<'_> {
         Pca::new(count).solver(PcaSolver::Power).fit_passes(self)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ndarray::{Axis, aview1};
+
+    use super::*;
+    use crate::synthetic::Synthetic;
+
+    #[test]
+    fn a_fold_with_scaled_columns_equals_a_fit_on_a_copy() {
+        for (rows, columns, solver) in
+            [(300, 9, PcaSolver::Covariance), (300, 9, PcaSolver::Power), (24, 60, PcaSolver::Covariance)]
+        {
+            let (mut x, device) = (Synthetic::new(rows, columns).raw(true).matrix::<f64>(), Device::cpu());
+            x[[1, 2]] = 1e12;
+            let groups: Vec<u32> = (0..rows as u32).map(|row| row % 3).collect();
+            let fold = Weighting { by_group: vec![1.0, 0.0, 1.0], ..Weighting::default() };
+            let training = x.select(Axis(0), &(0..rows).filter(|row| row % 3 != 1).collect::<Vec<_>>());
+            let scale = training.std_axis(Axis(0), 0.0).to_vec();
+            let copy = training / aview1(&scale);
+
+            let data = RowData { groups: Some(&groups), n_groups: 3, ..RowData::default() };
+            let passes = device.prepare(&x, data).unwrap();
+            let scatter = passes.scatter_of(&fold).unwrap();
+            let pcas =
+                [Pca::new(2), Pca::new(5).whiten(true), Pca::fraction(0.9)].map(|pca| pca.solver(solver));
+            assert_eq!(pcas[0].wants_scatter(rows, columns), rows > columns && solver != PcaSolver::Power);
+            for given in [Some(&scatter), None] {
+                let fitted = Pca::fit_many(&pcas, &passes, &fold, Some(&scale), given).unwrap();
+                assert!(given.is_none() || passes.report().passes == 1);
+                for (pca, fitted) in pcas.iter().zip(fitted) {
+                    let (found, expected) = (fitted.affine(), pca.fit(&device, &copy).unwrap().affine());
+                    assert!((found.coef - expected.coef).iter().all(|v| v.abs() < 1e-8));
+                    assert!(found.origin.iter().zip(expected.origin).all(|(a, b)| (a - b).abs() < 1e-10));
+                }
+            }
+        }
+    }
+}

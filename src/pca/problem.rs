@@ -105,6 +105,11 @@ impl<'a> Problem<'a> {
 }
 
 impl Columns {
+    /// The columns that are not constant.
+    pub fn varying(&self) -> impl Iterator<Item = usize> {
+        (0..self.squares.len()).filter(|&j| self.squares[j] > 0.0)
+    }
+
     /// √squares, or 1 for a constant column.
     pub fn norms(&self) -> Vec<f64> {
         self.squares.iter().map(|&squares| if squares > 0.0 { squares.sqrt() } else { 1.0 }).collect()
@@ -118,6 +123,12 @@ impl Columns {
     /// The floor that is `share` of each column's squares, or more where that would be null.
     pub fn floor(&self, share: f64) -> Vec<f64> {
         self.squares.iter().zip(&self.null).map(|(squares, null)| null.max(share * squares)).collect()
+    }
+
+    /// Whether an `error` in the trace spoils `rest`, the sum behind the noise variance, as one huge column can.
+    pub fn swamps(&self, error: f64, rest: f64) -> bool {
+        let smallest = self.varying().map(|j| self.squares[j]).fold(f64::MAX, f64::min);
+        error > 1e-3 * rest.max(smallest)
     }
 
     /// Given any A such that AᵀA is S with its columns scaled to norm 1, a factor F of S = FᵀF without null directions.

@@ -81,7 +81,7 @@ fn root(values: &[f64], vectors: Array2<f64>) -> Array2<f64> {
 impl<'a> Tall<'a> {
     fn new(problem: &'a Problem<'a>, scatter: &'a Scatter, precision: Precision) -> Self {
         let all = problem.columns(&scatter.moments());
-        let varying: Vec<usize> = (0..all.squares.len()).filter(|&j| all.squares[j] > 0.0).collect();
+        let varying: Vec<usize> = all.varying().collect();
         let pick = |values: &[f64]| varying.iter().map(|&j| values[j]).collect::<Vec<_>>();
         let columns = Columns { mean: pick(&all.mean), squares: pick(&all.squares), null: pick(&all.null) };
         let matrix =
@@ -151,7 +151,8 @@ impl<'a> Tall<'a> {
             .iter()
             .zip(&covered)
             .any(|(floor, part)| floor * (1.0 - part) > spectrum.values[count - 1]);
-        let swamped = count < self.varying.len() && spectrum.rest * tolerance < error;
+        let swamped = count < self.varying.len()
+            && self.columns.swamps(DENSE_ERROR * spectrum.values[0], spectrum.rest);
         Ok((!hidden && !swamped).then_some(spectrum))
     }
 

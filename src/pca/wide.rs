@@ -15,7 +15,7 @@ use crate::backend::{Moments, Sample};
 use crate::error::Result;
 use crate::real::{Real, either, zeros};
 use crate::solver::dense::{add_gram, add_product, mirror};
-use crate::solver::eigen::{Leading, Spectrum, leading};
+use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, leading};
 
 /// Components are orthogonal to ε·λ₁/λ, so this route is left below this share of λ₁, whatever the tolerance.
 const REACH: f64 = 1e-6;
@@ -52,7 +52,9 @@ fn directly(
     spectrum.truncate(count);
     let reach = REACH.max(4.0 * f64::EPSILON / problem.tolerance) * spectrum.values.first().unwrap_or(&0.0);
     let exhaustive = count + 1 >= problem.rows;
-    if spectrum.values.last().is_none_or(|&last| last <= reach) || (spectrum.rest <= reach && !exhaustive) {
+    if spectrum.values.last().is_none_or(|&last| last <= reach)
+        || (!exhaustive && columns.swamps(DENSE_ERROR * spectrum.values[0], spectrum.rest))
+    {
         return Ok(None);
     }
     let left = spectrum.vectors / aview1(&spectrum.values).sqrt().insert_axis(Axis(1));

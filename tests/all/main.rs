@@ -2,6 +2,7 @@
 
 mod classifiers;
 mod common;
+mod exact;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
@@ -9,9 +10,12 @@ mod linear;
 mod metrics;
 mod optimum;
 mod passes;
+mod pca;
+mod pca_accuracy;
 #[cfg(feature = "plot")]
 mod plot;
 mod saved;
+mod scaler;
 mod search;
 mod shaders;
 mod split;

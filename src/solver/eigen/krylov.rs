@@ -11,13 +11,14 @@
 
 use ndarray::{Array2, ArrayView2, Axis, s};
 
-use super::orthogonal::{divide_rows, orthonormal, project_out, random_rows, sorted, squared_norms};
+use super::orthogonal::{deepen, divide_rows, orthonormal, project_out, random_rows, sorted, squared_norms};
 use super::{HOST_PRODUCT, Spectrum, Wanted, along, dense_cost};
 use crate::error::{Error, Result};
 use crate::solver::dense::{product, symmetric_eigen};
 
 /// Steps that a spectrum falling as 1/i takes.
-const USUAL_STEPS: f64 = 9.0;
+const USUAL_STEPS: f64 = 7.0;
+const ROUGH_STEPS: usize = 3;
 const MOST_STEPS: usize = 5000;
 
 /// Rows ↦ rows·S.
@@ -67,7 +68,7 @@ fn basis_size(block: usize) -> usize {
 
 fn step_cost(order: usize, count: usize, product: f64) -> f64 {
     let block = block_size(count.min(order));
-    let basis = basis_size(block) * 3 / 4;
+    let basis = basis_size(block) * 5 / 8;
     block as f64 * (product + HOST_PRODUCT * (order * (5 * basis + 4 * block)) as f64) + dense_cost(basis)
 }
 
@@ -148,10 +149,22 @@ impl Krylov<'_> {
             }
             start = Array2::zeros((0, floor.len()));
         };
-        if found.values.len() < dimension {
-            found.rest = (trace - found.values.iter().sum::<f64>()).max(0.0);
-        }
+        found.rest = if found.values.len() < dimension {
+            (trace - found.values.iter().sum::<f64>()).max(0.0)
+        } else {
+            0.0
+        };
         Ok((found, ending))
+    }
+
+    /// A start for finding `count` pairs of a matrix that this one approximates: a few plain power steps.
+    pub fn rough_start(&self, count: usize) -> Result<Array2<f64>> {
+        let none = Array2::zeros((0, self.operator.floor.len()));
+        let mut block = self.first_block(none.view(), none.clone(), block_size(count))?;
+        for _ in 0..ROUGH_STEPS {
+            block = orthonormal((self.operator.apply)(block.view())?, none.view())?;
+        }
+        Ok(block)
     }
 
     /// Whether S is below its floor in every direction orthogonal to the rows of `found`.
@@ -163,11 +176,25 @@ impl Krylov<'_> {
             .iter()
             .map(|&v| if v > 0.0 { v.sqrt().recip() } else { 0.0 })
             .collect::<ndarray::Array1<_>>();
-        project_out(probes.view_mut(), found, None);
+        self.deflate(&mut probes, found);
         let norms = squared_norms(probes.view());
         divide_rows(&mut probes, norms.into_iter().map(f64::sqrt));
         let images = (self.operator.apply)(probes.view())?;
         Ok(probes.rows().into_iter().zip(images.rows()).all(|(v, image)| v.dot(&image) <= along(floor, v)))
+    }
+
+    /// Makes `rows` orthogonal to `locked`, closely enough for columns of any scale.
+    fn deflate(&self, rows: &mut Array2<f64>, locked: ArrayView2<'_, f64>) {
+        if locked.nrows() > 0 {
+            let floors = || self.operator.floor.iter().copied().filter(|&floor| floor > 0.0);
+            project_out(rows.view_mut(), locked, None);
+            deepen(
+                rows.view_mut(),
+                locked,
+                None,
+                floors().fold(0.0, f64::max) / floors().fold(f64::MAX, f64::min),
+            );
+        }
     }
 
     /// The first block of a stage.
@@ -181,8 +208,10 @@ impl Krylov<'_> {
         let mut block = random_rows(size, floor.len(), locked.nrows());
         block *= &floor.iter().map(|&floor| f64::from(floor > 0.0)).collect::<ndarray::Array1<_>>();
         let given = s![..start.nrows().min(size), ..];
-        block.slice_mut(given).assign(&start.slice(given));
-        project_out(block.view_mut(), locked, None);
+        // Some noise stays, since the start may lack a direction altogether.
+        let share = 0.3 / (floor.len() as f64).sqrt();
+        block.slice_mut(given).zip_mut_with(&start.slice(given), |v, start| *v = start + share * *v);
+        self.deflate(&mut block, locked);
         orthonormal(block, locked)
     }
 
@@ -203,7 +232,7 @@ impl Krylov<'_> {
         let (step_cost, mut history) = (step_cost(order, count, cost), Vec::new());
         for step in 1..=MOST_STEPS {
             let mut images = apply(block.view())?;
-            project_out(images.view_mut(), locked, None);
+            self.deflate(&mut images, locked);
             space.push(&block, &images);
             *spent += step_cost;
 
@@ -235,11 +264,12 @@ impl Krylov<'_> {
                 return Spectrum::of_factor(images).map(Some);
             }
             history.push(worst.ln());
-            if *spent > self.budget || steps_left(&history) * step_cost > self.budget {
+            // What is spent is gone, but it counts against an estimate that keeps proving too hopeful.
+            if steps_left(&history) * step_cost + *spent / 2.0 > self.budget {
                 return Ok(None);
             }
             block = orthonormal(residuals.select(Axis(0), &open), space.basis())?;
-            project_out(block.view_mut(), locked, None);
+            self.deflate(&mut block, locked);
             if space.len + block.nrows() > capacity {
                 space.restart(coordinates.slice(s![..(capacity / 2).min(capacity - size), ..]));
             }
@@ -271,7 +301,7 @@ impl Krylov<'_> {
 fn steps_left(history: &[f64]) -> f64 {
     match *history {
         // Convergence speeds up as the space grows, hence twice the recent rate.
-        [_, .., earlier, _, last] => last / (earlier - last).max(0.5),
+        [_, .., earlier, _, last] => last / (earlier - last).max(0.25),
         _ => 0.0,
     }
 }

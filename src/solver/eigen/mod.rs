@@ -6,6 +6,7 @@ mod krylov;
 mod orthogonal;
 
 use ndarray::{Array2, ArrayView1, ArrayView2, s};
+use rayon::prelude::*;
 
 pub(crate) use krylov::{Ending, Krylov, Operator};
 pub(crate) use orthogonal::{complete, orthogonalise};
@@ -52,8 +53,10 @@ impl Spectrum {
 
     /// How many pairs, from the first on, have an eigenvalue above the floor of their direction.
     pub fn above(&self, floor: &[f64]) -> usize {
-        let pairs = self.values.iter().zip(self.vectors.rows());
-        pairs.take_while(|&(&value, vector)| value > along(floor, vector)).count()
+        let pairs = self.values.par_iter().enumerate().with_min_len((1 << 16) / floor.len().max(1) + 1);
+        pairs
+            .position_first(|(i, &value)| value <= along(floor, self.vectors.row(i)))
+            .unwrap_or(self.values.len())
     }
 }
 

@@ -60,13 +60,31 @@ pub(super) fn project_out(
     }
 }
 
+/// Follows [`project_out`] where the variance along `basis` is up to `ratio` times that along `rows`.
+///
+/// A part of ε along the basis would then show in the rows' scores. When the ratio comes from the scales of the
+/// columns, further rounds keep shrinking that part, as it sits in entries that are tiny themselves.
+pub(super) fn deepen(
+    mut rows: ArrayViewMut2<'_, f64>,
+    basis: ArrayView2<'_, f64>,
+    squares: Option<&[f64]>,
+    ratio: f64,
+) {
+    let rounds = ((ratio.min(f64::MAX).log10() - 6.0) / 20.0).ceil() as usize;
+    (0..rounds).for_each(|_| project_once(rows.view_mut(), basis, squares));
+}
+
 /// Rotates `rows` among themselves until they are orthogonal. Returns those with a squared norm above `floor`,
 /// longest first, and those squared norms: the squared singular values.
 pub(crate) fn orthogonalise(mut rows: Array2<f64>, floor: f64) -> Result<(Vec<f64>, Array2<f64>)> {
     let mut squares: Vec<f64> = Vec::new();
     while squares.len() < rows.nrows() {
         let (done, mut rest) = rows.view_mut().split_at(Axis(0), squares.len());
-        project_out(rest.view_mut(), done.view(), Some(&squares));
+        if let Some(longest) = squares.first() {
+            project_out(rest.view_mut(), done.view(), Some(&squares));
+            let next = squared_norms(rest.view()).into_iter().fold(f64::MIN_POSITIVE, f64::max);
+            deepen(rest.view_mut(), done.view(), Some(&squares), longest / next);
+        }
         let mut gram = Array2::zeros((rest.nrows(), rest.nrows()));
         add_gram(gram.view_mut(), rest.view());
         if gram.diag().sum() <= floor.max(f64::MIN_POSITIVE) {
