@@ -8,7 +8,7 @@ use super::problem::{Decomposition, Problem};
 use crate::backend::{Batch, Loss, Passes, Sample};
 use crate::error::Result;
 use crate::real::Precision;
-use crate::solver::eigen::{Ending, Krylov, Operator};
+use crate::solver::eigen::{Ending, Krylov, Operator, coverage};
 
 const SAMPLE_ELEMENTS: usize = 1 << 24;
 
@@ -76,6 +76,15 @@ fn iterate(
     }
     if ending == Ending::Floor && !single && krylov.is_exhausted(spectrum.vectors.view())? {
         (spectrum.rest, ending) = (0.0, Ending::Found);
+    }
+    // Where huge columns cancel, as copies do, what rounding leaves of them mixes with the small columns.
+    let allowed =
+        spectrum.values.last().map_or(f64::MAX, |last| tolerance * last / precision.epsilon().powi(2));
+    let covered = coverage(spectrum.vectors.view());
+    if ending == Ending::Found
+        && columns.squares.iter().zip(covered).any(|(&squares, part)| part < 0.99 && squares > allowed)
+    {
+        ending = Ending::Floor;
     }
     Ok((Decomposition { columns, spectrum, solver: PcaSolver::Power }, ending))
 }

@@ -12,7 +12,7 @@ use crate::backend::Scatter;
 use crate::error::Result;
 use crate::real::Precision;
 use crate::solver::dense::{Cholesky, product, symmetric_eigen};
-use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, along, leading, leading_cost};
+use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, along, coverage, leading, leading_cost};
 
 pub(super) fn decompose(problem: &Problem<'_>, given: Option<&Scatter>) -> Result<Decomposition> {
     let (passes, p) = (problem.passes, problem.passes.columns());
@@ -145,7 +145,7 @@ impl<'a> Tall<'a> {
         }
         spectrum.truncate(count);
         // Rounding may also have pushed a direction out of the leading ones, or swamped the noise variance.
-        let covered = spectrum.vectors.fold_axis(Axis(0), 0.0, |sum, v| sum + v * v);
+        let covered = coverage(spectrum.vectors.view());
         let hidden = self
             .floor
             .iter()
@@ -172,7 +172,7 @@ impl<'a> Tall<'a> {
             limits.push(limit);
         }
         // Among columns of unequal scale, null vectors can combine into one that is not.
-        let used = vectors.fold_axis(Axis(0), 0.0, |sum, v| sum + v * v);
+        let used = coverage(vectors);
         let largest = limits.iter().fold(0.0, |largest: f64, &limit| largest.max(limit));
         if self
             .columns
@@ -215,8 +215,9 @@ impl<'a> Tall<'a> {
         // Copies of a column stay copies, or the rounding in a pair of timestamps would outweigh ordinary columns.
         let squares = self.matrix.diag();
         for (j, row) in self.matrix.rows().into_iter().enumerate() {
+            let is_near = |entry: f64| (entry - squares[j]).abs() <= 1e-12 * squares[j];
             if let Some(i) =
-                (0..j).find(|&i| row[i] == squares[j] && squares[i] == squares[j] && are_equal(&factor, i, j))
+                (0..j).find(|&i| is_near(row[i]) && is_near(squares[i]) && are_equal(&factor, i, j))
             {
                 let original = factor.column(i).to_owned();
                 factor.column_mut(j).assign(&original);

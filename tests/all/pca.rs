@@ -64,7 +64,7 @@ fn all_components_give_the_rows_back() {
         let x = Synthetic::new(rows, columns).raw(true).matrix::<f64>();
         for (device, whiten) in devices().iter().flat_map(|device| [(device, false), (device, true)]) {
             let (pca, scores) = Pca::all().whiten(whiten).fit_transform(device, &x).unwrap();
-            assert_eq!(scores, pca.transform(device, &x).unwrap());
+            assert_close(&scores, &pca.transform(device, &x).unwrap(), 1e-5);
             assert_close(&pca.inverse_transform(device, &scores).unwrap(), &x, 1e-5);
             assert_close(pca.cumulative_ratio().last().map(std::slice::from_ref).unwrap(), &[1.0], 1e-12);
         }

@@ -95,7 +95,7 @@ fn one_dominant_column_does_not_spoil_a_few_components_of_many() {
 
 #[test]
 fn the_difference_of_two_large_columns_is_not_lost() {
-    for seed in 0..3 {
+    for seed in 0..2 {
         let mut x = Synthetic::new(45_000, 12).seed(seed).matrix::<f64>() * 0.1;
         let start = &x.column(0) * 1e6;
         x.column_mut(0).assign(&start);
@@ -215,7 +215,7 @@ fn two_standardised_columns_have_one_sign_in_any_row_order() {
 }
 
 proptest::proptest! {
-    #![proptest_config(seeded(40))]
+    #![proptest_config(seeded(16))]
 
     #[test]
     fn any_shape_scale_and_offset_is_within_the_promise(

@@ -65,6 +65,11 @@ pub(crate) fn along(diagonal: &[f64], vector: ArrayView1<'_, f64>) -> f64 {
     vector.iter().zip(diagonal).map(|(v, d)| v * v * d).sum()
 }
 
+/// The share of each axis that lies in the span of these orthonormal rows.
+pub(crate) fn coverage(vectors: ArrayView2<'_, f64>) -> Vec<f64> {
+    vectors.fold_axis(ndarray::Axis(0), 0.0, |sum, v| sum + v * v).to_vec()
+}
+
 /// How many leading eigenpairs are needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Wanted {
