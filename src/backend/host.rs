@@ -39,7 +39,7 @@ impl Default for Host {
 impl Host {
     /// Runs `work` on this host's threads.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
-        if OWN_POOL.get() == Some(self.threads) { work() } else { pool(self.threads)?.install(work) }
+        if OWN_POOL.get() == Some(self.threads) { work() } else { pool(self.threads, false)?.install(work) }
     }
 
     /// Runs `work` on the calling thread if it is `brief`, in which case it must not use rayon.
@@ -48,17 +48,38 @@ impl Host {
     }
 }
 
+/// Runs `work`, which may use rayon, while holding `mutex`.
+///
+/// On the caller's pool it could steal a task that waits for the same mutex. So it runs on a second pool of the same
+/// size, and the caller sleeps instead of stealing. `work` must not call this again.
+#[cfg(feature = "gpu")]
+pub(crate) fn exclusively<T: Default + Send, R: Send>(
+    mutex: &Mutex<T>,
+    work: impl FnOnce(&mut T) -> R + Send,
+) -> Result<R> {
+    let pool = pool(rayon::current_num_threads(), true)?;
+    let result = pool.in_place_scope(|scope| {
+        let mut guard = mutex.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut value, (sender, receiver)) = (std::mem::take(&mut *guard), std::sync::mpsc::channel());
+        scope.spawn(move |_| _ = sender.send((work(&mut value), value)));
+        let (result, value) = receiver.recv().ok()?;
+        *guard = value;
+        Some(result)
+    });
+    Ok(result.expect("the scope has resumed any panic"))
+}
+
 thread_local! {
     /// The thread count that this thread's pool was asked for, which spares calls inside it the look-up.
     static OWN_POOL: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 /// Pools are kept by process, because a forked child inherits a pool but none of its threads.
-fn pool(threads: usize) -> Result<Arc<ThreadPool>> {
-    type Pools = HashMap<(u32, usize), Arc<ThreadPool>>;
+fn pool(threads: usize, aside: bool) -> Result<Arc<ThreadPool>> {
+    type Pools = HashMap<(u32, usize, bool), Arc<ThreadPool>>;
     static POOLS: Mutex<Option<Pools>> = Mutex::new(None);
     let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    let (pools, key) = (pools.get_or_insert_default(), (std::process::id(), threads));
+    let (pools, key) = (pools.get_or_insert_default(), (std::process::id(), threads, aside));
     if let Some(pool) = pools.get(&key) {
         return Ok(pool.clone());
     }

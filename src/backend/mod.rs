@@ -22,6 +22,8 @@ use serde::{Deserialize, Serialize};
 pub use cpu::SimdLevel;
 pub(crate) use host::Host;
 pub use host::Progress;
+#[cfg(feature = "gpu")]
+use host::exclusively;
 pub use passes::{Passes, Report};
 pub use reference::Reference;
 pub use reply::{Census, Evaluation, Gradient, Moments, Reply, Sample, Scatter};

@@ -30,8 +30,7 @@ pub(crate) struct Gpu<'a> {
     pub(super) label_bits: u32,
     /// Device bytes of this call, beside the matrix's.
     pub(super) held: AtomicUsize,
-    /// One for each thread that has run a pass at the same time as the others.
-    pub(super) scratch: Mutex<Vec<Scratch>>,
+    pub(super) scratch: Mutex<Option<Scratch>>,
     /// As [`Matrix::filled`], for `row_buffers`.
     pub(super) rows_filled: AtomicBool,
     row_buffers: OnceLock<Result<Vec<Buffer>>>,
@@ -110,27 +109,29 @@ impl<'a> Gpu<'a> {
     }
 
     /// Runs `pass` on the rows of `origin`, as mapped by `view`.
-    fn job<T>(
+    fn job<T: Send>(
         &self,
         origin: Origin<'_>,
         view: Option<(&Affine, &Frame)>,
         weighted: bool,
-        pass: impl FnOnce(&mut Job<'_, 'a>, &Source<'_>) -> Result<T>,
+        pass: impl FnOnce(&mut Job<'_, 'a>, &Source<'_>) -> Result<T> + Send,
     ) -> Result<T> {
         let stored = match origin {
             Origin::Matrix => &self.basis.frame,
             Origin::Host(frame) => frame,
             Origin::Kept(_, basis) => &basis.frame,
         };
-        let result = self.with_scratch(|scratch| {
+        self.with_scratch(|scratch| {
             let mut job = Job::new(self, scratch);
             let packed = view.map(|(map, frame)| Packed::between(&mut job, map, stored, frame));
             let frame = view.map_or(stored, |(_, frame)| frame);
-            pass(&mut job, &Source { origin, view: packed, frame, weighted })
-        })?;
-        self.matrix.filled.fetch_or(matches!(origin, Origin::Matrix), Ordering::Release);
-        self.rows_filled.fetch_or(weighted, Ordering::Release);
-        Ok(result)
+            let source = Source { origin, view: packed, frame, weighted };
+            // The next pass must not be told of an upload that wgpu has refused.
+            let result = self.context.guard(|| pass(&mut job, &source))?;
+            self.matrix.filled.fetch_or(matches!(origin, Origin::Matrix), Ordering::Release);
+            self.rows_filled.fetch_or(weighted, Ordering::Release);
+            Ok(result)
+        })
     }
 
     /// Sends the rows that fit now, for later calls.
@@ -144,7 +145,7 @@ impl<'a> Gpu<'a> {
     /// Runs a pass that sums over rows, on `kept` or else on X. `None` for the passes that no shader runs.
     pub fn sum(&self, pass: &Pass, view: Option<&Affine>, kept: Option<&Kept<'_>>) -> Result<Option<Reply>> {
         let origin = kept.map_or(Origin::Matrix, |kept| Origin::Kept(&kept.chunks, &kept.basis));
-        let run = |pass: &dyn Fn(&mut Job<'_, 'a>, &Source<'_>) -> Result<Reply>| {
+        let run = |pass: &(dyn Fn(&mut Job<'_, 'a>, &Source<'_>) -> Result<Reply> + Sync)| {
             let mapped = view.map(|view| kept.map_or(&self.basis, |kept| &kept.basis).mapped(view));
             self.job(origin, view.zip(mapped.as_ref().map(|basis| &basis.frame)), true, pass)
         };

@@ -111,8 +111,7 @@ pub(crate) struct Matrix {
     pub(super) layout: Layout,
     /// Bytes in `chunks`.
     pub(super) held: AtomicUsize,
-    /// Set by the first pass to finish. Passes that start before then all write the same rows, which is harmless,
-    /// whereas waiting for one another could deadlock a pool that steals work.
+    /// Set by the first pass to finish, before any other call can see the matrix.
     pub(super) filled: AtomicBool,
     chunks: OnceLock<Vec<Buffer>>,
 }

@@ -6,6 +6,7 @@ use wgpu::{Buffer, BufferUsages};
 
 use super::backend::Gpu;
 use super::context::{Mapping, failure, lock};
+use crate::backend::exclusively;
 use crate::error::Result;
 
 /// A multiple of every adapter's alignment for the offset of a binding.
@@ -113,28 +114,27 @@ impl Gpu<'_> {
         Err(failure(problem))
     }
 
-    /// Lends scratch space to one pass. After a failure its state is unknown, so it is dropped.
-    pub(super) fn with_scratch<T>(&self, pass: impl FnOnce(&mut Scratch) -> Result<T>) -> Result<T> {
-        let mut scratch = lock(&self.scratch).pop();
-        let result = self.context.guard(|| {
-            let scratch = match &mut scratch {
-                Some(scratch) => scratch,
-                none => none.insert(self.adopt_scratch()),
-            };
-            // All at once, so that a solver's later passes create nothing.
-            use Role::*;
-            for role in [Params, Done, Spare, Inputs, Totals, Values, Weights, View, Parts, ReadA] {
-                scratch.reserve(self, role, 0)?;
+    /// Lends the call's scratch space to one pass at a time, so that memory does not grow with the threads.
+    /// After a failure its state is unknown, so it is dropped.
+    pub(super) fn with_scratch<T: Send>(
+        &self,
+        pass: impl FnOnce(&mut Scratch) -> Result<T> + Send,
+    ) -> Result<T> {
+        exclusively(&self.scratch, |slot| {
+            let result = self.context.guard(|| {
+                let scratch = slot.get_or_insert_with(|| self.adopt_scratch());
+                // All at once, so that a solver's later passes create nothing.
+                use Role::*;
+                for role in [Params, Done, Spare, Inputs, Totals, Values, Weights, View, Parts, ReadA] {
+                    scratch.reserve(self, role, 0)?;
+                }
+                pass(scratch)
+            });
+            if let Some(failed) = slot.take_if(|_| result.is_err()) {
+                self.held.fetch_sub(failed.device_bytes(), Ordering::Relaxed);
             }
-            pass(scratch)
-        });
-        match (&result, scratch) {
-            (Ok(_), Some(scratch)) => lock(&self.scratch).push(scratch),
-            (_, scratch) => {
-                _ = self.held.fetch_sub(scratch.map_or(0, |s| s.device_bytes()), Ordering::Relaxed)
-            }
-        }
-        result
+            result
+        })?
     }
 
     fn adopt_scratch(&self) -> Scratch {
@@ -149,7 +149,7 @@ impl Gpu<'_> {
 
 impl Drop for Gpu<'_> {
     fn drop(&mut self) {
-        for mut scratch in std::mem::take(&mut *lock(&self.scratch)) {
+        if let Some(mut scratch) = lock(&self.scratch).take() {
             // What one large request made grow is not kept for the next call.
             let usual = (scratch.work + 2 * ALIGN) as u64;
             for buffer in &mut scratch.buffers[Role::Inputs as usize..] {

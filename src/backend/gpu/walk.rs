@@ -58,7 +58,9 @@ impl<'j, 'a> Job<'j, 'a> {
         visit: &mut Visit<'_, 'j, 'a>,
     ) -> Result<()> {
         self.start()?;
-        let row_bytes = row_bytes.max(if source.view.is_some() { source.stride() * VEC } else { 0 });
+        // Whether a view is kept can depend on other threads' timing, so the pieces and the bits must not.
+        let mapped = source.view.is_some() || matches!(source.origin, Origin::Kept(..));
+        let row_bytes = row_bytes.max(if mapped { source.stride() * VEC } else { 0 });
         let longest = self.work().checked_div(row_bytes).map_or(1 << 31, |rows| rows.clamp(1, GRID * 32));
         self.blocks(source, self.gpu.x.dim().0, &mut |job, block, whole| {
             for rows in steps(block.clone(), longest) {

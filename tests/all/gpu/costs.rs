@@ -127,7 +127,7 @@ fn a_fit_or_search_uploads_once_and_its_loop_creates_nothing() {
     // A device of its own, so that no other test takes the scratch space that a first run leaves.
     let Some((_, device)) = own_device() else { return };
     for fit in fits {
-        let seen = watch(device.clone().with_threads(1), fit);
+        let seen = watch(device.clone().with_threads(4), fit);
         let (before, last) = (&seen[0], seen.last().unwrap());
         assert_eq!(
             (last.uploads, last.upload_bytes),
@@ -137,6 +137,18 @@ fn a_fit_or_search_uploads_once_and_its_loop_creates_nothing() {
         assert!(last.buffers <= before.buffers + 2, "only X and its labels: {before:?}, {last:?}");
         assert!(last.read_backs - before.read_backs <= seen.len() as u64 - 2);
     }
+}
+
+#[test]
+fn folds_fitted_side_by_side_stay_inside_the_budget() {
+    let Some(device) = gpu() else { return };
+    let Problem { x, labels, .. } = Problem::new(9000, 16);
+    let labels: Vec<bool> = labels.iter().map(|&label| label == 0).collect();
+    let search = GridSearch::new([Pipeline::new().pca(Pca::new(2)).classify(LogisticRegression::new())]);
+    let device = device.with_memory_budget(1 << 20);
+    let compare = |threads| search.compare(&device.clone().with_threads(threads), &x, &labels).unwrap();
+    assert_eq!(compare(5), compare(1));
+    assert!(device.counters().peak_bytes <= 1 << 20 && device.counters().uploads == 2);
 }
 
 #[test]
