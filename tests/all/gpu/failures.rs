@@ -123,9 +123,9 @@ fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce()) 
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
 }
 
-/// Where `auto` runs a small matrix when told that the work is immense.
+/// Where `auto` runs a modest matrix when told that the work is immense.
 fn auto_report<T: Real>() -> eigenfit::Result<Report> {
-    let x = noise(10, 2, 1).mapv(T::of);
+    let x = noise(20_000, 4, 1).mapv(T::of);
     let passes = x.passes(&Device::auto(), RowData::default(), Work { passes: 1.0, products: 1e15 })?;
     passes.scatter(weightings())?;
     Ok(passes.report())
