@@ -6,9 +6,9 @@ use eigenfit::synthetic::Synthetic;
 use eigenfit::{Fold, Real, Result};
 use ndarray::Array2;
 
-const FOLDS: usize = 5;
+const FOLDS: usize = 10;
 
-/// A matrix of `f32` with two classes and five folds.
+/// A matrix of `f32` with two classes and ten folds.
 pub struct Problem {
     pub x: Array2<f32>,
     labels: Vec<u32>,
@@ -73,7 +73,7 @@ pub fn tall(columns: usize) -> Vec<Case> {
         fit("PCA, 10 components", columns as f64 + 1.0, |p| pca(p, 10)),
         fit("logistic regression", 4.0, |p| classify(p, LogisticRegression::new())),
         fit("linear SVC", 4.0, |p| classify(p, LinearSvc::new())),
-        fit("10 Cs x 5 folds", 200.0, |p| {
+        fit("10 Cs x 10 folds", 400.0, |p| {
             let found =
                 LogisticRegressionCv::new().search().compare_passes(p, vec![0, 1], &Fold::each_of(FOLDS))?;
             Ok(found.candidates.iter().map(|candidate| candidate.test[1].mean).collect())

@@ -8,6 +8,7 @@ use std::time::Instant;
 use cases::{Case, Problem};
 use eigenfit::backend::{Reference, SimdLevel};
 use eigenfit::{Device, Tiles};
+use serde_json::json;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -38,10 +39,34 @@ pub struct Options {
     /// Also time the passes under each setting of the GPU's tile sizes
     #[arg(long)]
     sweep: bool,
+    /// Time only the lines whose name contains this
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    only: String,
+    /// Print one JSON object per measurement instead of the table
+    #[arg(long)]
+    json: bool,
+}
+
+/// Takes both forms of the output, and writes the one that was asked for.
+struct Output<'a> {
+    out: &'a mut dyn Write,
+    json: bool,
+}
+
+impl Output<'_> {
+    fn write_fmt(&mut self, text: std::fmt::Arguments<'_>) -> std::io::Result<()> {
+        if self.json { Ok(()) } else { self.out.write_fmt(text) }
+    }
+
+    fn record(&mut self, device: &Device, mut line: serde_json::Value) -> std::io::Result<()> {
+        line["device"] = device.name().into();
+        if self.json { writeln!(self.out, "{line}") } else { Ok(()) }
+    }
 }
 
 /// Writes the table to `out`.
 pub fn run(options: &Options, out: &mut dyn Write) -> Outcome {
+    let out = &mut Output { out, json: options.json };
     if options.device.as_deref() != Some("gpu") {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
         writeln!(out, "CPU: {threads} cores, {}", SimdLevel::best().name())?;
@@ -57,7 +82,9 @@ pub fn run(options: &Options, out: &mut dyn Write) -> Outcome {
             if adapter.is_software() {
                 writeln!(out, "This adapter runs on the CPU. Its times say nothing about a GPU.")?;
             }
-            writeln!(out, "copy bandwidth: {:.1} GB/s", gpu.copy_bandwidth(128 << 20)? / 1e9)?;
+            let copy = gpu.copy_bandwidth(if adapter.is_software() { 64 << 20 } else { 256 << 20 })? / 1e9;
+            writeln!(out, "copy bandwidth: {copy:.1} GB/s")?;
+            out.record(&gpu, json!({"name": "copy", "gb_per_second": copy}))?;
             options.section(&gpu, out)
         }
     }
@@ -91,11 +118,15 @@ impl Options {
         Ok(best)
     }
 
-    fn section(&self, device: &Device, out: &mut dyn Write) -> Outcome {
+    fn section(&self, device: &Device, out: &mut Output<'_>) -> Outcome {
         let software = device.adapter().is_some_and(|adapter| adapter.is_software());
         let tall = (self.rows.unwrap_or(if software { 20_000 } else { 1_000_000 }), self.columns);
         let wide = (self.wide_rows.unwrap_or(if software { 500 } else { 10_000 }), self.wide_columns);
-        for ((rows, columns), cases) in [(tall, cases::tall(self.columns as usize)), (wide, cases::wide())] {
+        for ((rows, columns), mut cases) in [(tall, cases::tall(self.columns as usize)), (wide, cases::wide())] {
+            cases.retain(|case| case.name.contains(&self.only));
+            if cases.is_empty() {
+                continue;
+            }
             if rows.saturating_mul(columns) > MOST_ELEMENTS {
                 return Err(
                     format!("{rows} x {columns} is more than the limit of {MOST_ELEMENTS} elements").into()
@@ -119,11 +150,12 @@ impl Options {
         Ok(writeln!(out)?)
     }
 
-    fn table(&self, device: &Device, problem: &Problem, cases: &[Case], out: &mut dyn Write) -> Outcome {
+    fn table(&self, device: &Device, problem: &Problem, cases: &[Case], out: &mut Output<'_>) -> Outcome {
         let (elements, on_gpu) = (problem.x.len() as f64, device.adapter().is_some());
         if on_gpu {
             let seconds = self.fastest(|| device.upload(&problem.x))?;
             writeln!(out, "{:<26}{seconds:>10.4}{:>8}{:>9.1}", "upload", 1, 4.0 * elements / seconds / 1e9)?;
+            out.record(device, json!({"name": "upload", "seconds": seconds}))?;
         }
         // The reference is too slow for all rows, so it checks a small matrix, and the CPU checks the GPU on all.
         let small = Problem::new((250_000 / problem.x.ncols()).clamp(200, 2000), problem.x.ncols());
@@ -149,25 +181,27 @@ impl Options {
                 )?);
             }
             let seconds = self.fastest(|| (case.run)(&passes))?;
-            let from_host = match on_gpu && case.is_fit {
-                true => format!(
-                    "{:.4}",
-                    self.fastest(|| (case.run)(&device.prepare(&problem.x, problem.rows())?))?
-                ),
-                false => String::new(),
+            let from_host = match on_gpu {
+                true => self.fastest(|| (case.run)(&device.prepare(&problem.x, problem.rows())?))?,
+                false => seconds,
             };
             let rate = count as f64 * elements / seconds / 1e9;
             let (bytes, operations) = (4.0 * rate, case.operations * rate);
             writeln!(
                 out,
-                "{:<26}{seconds:>10.4}{count:>8}{bytes:>9.1}{operations:>9.1}{from_host:>11}{error:>8.0e}",
+                "{:<26}{seconds:>10.4}{count:>8}{bytes:>9.1}{operations:>9.1}{from_host:>11.4}{error:>8.0e}",
                 case.name
             )?;
+            let line = json!({
+                "name": case.name, "seconds": seconds, "from_host": from_host, "passes": count,
+                "gb_per_second": bytes, "gflop_per_second": operations, "error": error, "figures": found,
+            });
+            out.record(device, line)?;
         }
         Ok(())
     }
 
-    fn sweep(&self, device: &Device, problem: &Problem, cases: &[Case], out: &mut dyn Write) -> Outcome {
+    fn sweep(&self, device: &Device, problem: &Problem, cases: &[Case], out: &mut Output<'_>) -> Outcome {
         let cases: Vec<&Case> = cases.iter().filter(|case| !case.is_fit).collect();
         let titles: String = cases.iter().map(|case| format!("  {}", case.name)).collect();
         writeln!(out, "\nmilliseconds by tile size\nthreads edge subgroups{titles}")?;
