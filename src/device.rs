@@ -226,6 +226,11 @@ impl Device {
         Self { host: Host { callback: None, ..self.host.clone() }, ..self.clone() }
     }
 
+    /// Runs `work` on one of this device's threads. Calls inside it then wake no thread, which small inputs notice.
+    pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
+        self.host.install(work)
+    }
+
     pub(crate) fn host(&self) -> &Host {
         &self.host
     }

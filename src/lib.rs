@@ -46,7 +46,9 @@ pub use saved::{Model, ModelFile};
 pub use scaler::{FittedScaler, StandardScaler};
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
 pub use solver::linear::Stop;
-pub use split::{Fold, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
+pub use split::{
+    Fold, FoldPlan, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest, encode_view as encode_labels,
+};
 /// The version of wgpu that [`Device::from_wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use wgpu;

@@ -62,6 +62,12 @@ impl StandardScaler {
         Ok(FittedScaler { report: passes.report(), ..self.of_moments(&moments) })
     }
 
+    /// The scaler of columns whose statistics are known.
+    pub fn from_moments(&self, moments: &Moments) -> Result<FittedScaler> {
+        let made = self.of_moments(moments);
+        made.check().map(|()| made)
+    }
+
     pub(crate) fn of_moments(&self, moments: &Moments) -> FittedScaler {
         FittedScaler { settings: *self, moments: moments.clone(), report: Report::default() }
     }
@@ -103,6 +109,11 @@ impl FittedScaler {
             if self.settings.with_std && !is_constant(variance, mean) { variance.sqrt() } else { 1.0 }
         };
         self.variance().into_iter().zip(self.mean()).map(scale).collect()
+    }
+
+    /// The settings that it was fitted with.
+    pub fn settings(&self) -> StandardScaler {
+        self.settings
     }
 
     /// Where the fit ran.

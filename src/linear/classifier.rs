@@ -38,7 +38,8 @@ pub struct Classifier {
     pub(crate) c: f64,
     pub(crate) l1_ratio: f64,
     pub(crate) intercept: bool,
-    pub(crate) intercept_scaling: f64,
+    /// `None` leaves the intercept out of the penalty.
+    pub(crate) intercept_scaling: Option<f64>,
     pub(crate) class_weight: ClassWeight,
     pub(crate) most_iterations: usize,
     pub(crate) accept_unconverged: bool,
@@ -64,7 +65,7 @@ impl Classifier {
             c: 1.0,
             l1_ratio: 0.0,
             intercept: true,
-            intercept_scaling: 1.0,
+            intercept_scaling: (kind == Kind::Svc).then_some(1.0),
             class_weight: ClassWeight::Equal,
             most_iterations: 10_000,
             accept_unconverged: false,
@@ -93,7 +94,7 @@ impl Classifier {
                 return Err(Error::parameter("C", format!("{:e}", self.c), "it must be at least 1e-300"));
             }
         }
-        expect_positive("intercept_scaling", self.intercept_scaling)?;
+        expect_positive("intercept_scaling", self.intercept_scaling.unwrap_or(1.0))?;
         if !(0.0..=1.0).contains(&self.l1_ratio) {
             return Err(Error::parameter("l1_ratio", self.l1_ratio, "it must be between 0 and 1"));
         }
@@ -175,10 +176,12 @@ impl Classifier {
                 positive_weight: factors.get(class).copied().filter(|_| against_rest).unwrap_or(1.0),
             },
             units: job.units.clone(),
-            intercept: match (self.intercept, self.kind) {
-                (false, _) => Intercept::Absent,
-                (true, Kind::Logistic) => Intercept::Free,
-                (true, Kind::Svc) => Intercept::Penalised(self.intercept_scaling),
+            intercept: match self.intercept_scaling {
+                _ if !self.intercept => Intercept::Absent,
+                Some(scaling) if self.c.is_finite() && (against_rest || totals.len() == 2) => {
+                    Intercept::Penalised(scaling)
+                }
+                _ => Intercept::Free,
             },
             l2: (1.0 - self.l1_ratio) / self.c,
             l1: self.l1_ratio / self.c,

@@ -46,6 +46,20 @@ impl<L: Label> FittedClassifier<L> {
         Self { classes, model, report }
     }
 
+    /// The classifier with these decision values, which are log-odds if `logistic`. It has no record of a fit.
+    pub fn from_affine(map: Affine, classes: Vec<L>, logistic: bool) -> Result<Self> {
+        map.check(map.coef.ncols())?;
+        let model = LinearModel {
+            kind: if logistic { Kind::Logistic } else { Kind::Svc },
+            c: Some(1.0),
+            intercept: map.at(&vec![0.0; map.origin.len()]),
+            map,
+            convergence: Convergence { stop: Stop::Optimum, iterations: 0, objective: 0.0 },
+        };
+        let made = Self::new(model, classes, Report::default());
+        made.check().map(|()| made)
+    }
+
     /// The labels, in the order of the outputs.
     pub fn classes(&self) -> &[L] {
         &self.classes

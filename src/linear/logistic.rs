@@ -45,6 +45,12 @@ impl LogisticRegression {
         self
     }
 
+    /// With two classes, penalises b / `scaling` like a coefficient, as liblinear does. Softmax keeps free intercepts.
+    pub fn penalise_intercept(mut self, scaling: f64) -> Self {
+        self.0.intercept_scaling = Some(scaling);
+        self
+    }
+
     shared_methods!();
 }
 

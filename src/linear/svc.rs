@@ -31,7 +31,7 @@ impl LinearSvc {
 
     /// A larger value weakens the penalty on the intercept. Default 1.
     pub fn intercept_scaling(mut self, scaling: f64) -> Self {
-        self.0.intercept_scaling = scaling;
+        self.0.intercept_scaling = Some(scaling);
         self
     }
 

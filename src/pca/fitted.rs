@@ -84,6 +84,29 @@ impl FittedPca {
         })
     }
 
+    /// The model with these values, each named as the method that returns it. It always transforms in `f64`.
+    pub fn from_parts(
+        mean: Vec<f64>,
+        components: Array2<f64>,
+        explained_variance: Vec<f64>,
+        [total_variance, noise_variance, weight]: [f64; 3],
+        whiten: bool,
+    ) -> Result<Self> {
+        let made = Self {
+            mean,
+            components,
+            explained_variance,
+            total_variance,
+            noise_variance,
+            weight,
+            cancellation: 1e16,
+            whiten,
+            solver: PcaSolver::Covariance,
+            report: Report::default(),
+        };
+        made.check().map(|()| made)
+    }
+
     /// The number of components kept.
     pub fn n_components(&self) -> usize {
         self.components.nrows()

@@ -71,6 +71,32 @@ impl<L: Label> FittedPipeline<L> {
         }
     }
 
+    /// The pipeline of steps that were fitted one by one, each on the output of those before it.
+    pub fn from_steps(
+        scaler: Option<FittedScaler>,
+        pca: Option<FittedPca>,
+        mut whole: FittedClassifier<L>,
+    ) -> Result<Self> {
+        if scaler.is_none() && pca.is_none() {
+            return Ok(whole.into());
+        }
+        let last_step = Some(whole.model.clone());
+        let LinearModel { map, intercept, .. } = &mut whole.model;
+        if let Some(pca) = &pca {
+            expect_count("columns of the classifier", pca.n_components(), map.origin.len())?;
+            *map = map.after(&pca.affine());
+        }
+        if let Some(scaler) = &scaler {
+            let (shift, scale) = (scaler.shift(), scaler.scale());
+            expect_count("columns after the scaler", shift.len(), map.origin.len())?;
+            map.bias = map.at(&vec![0.0; shift.len()]);
+            map.coef /= &aview1(&scale);
+            map.origin = shift;
+        }
+        *intercept = map.at(&vec![0.0; map.origin.len()]);
+        Ok(Self { scaler, pca, last_step, whole })
+    }
+
     /// The first step.
     pub fn scaler(&self) -> Option<&FittedScaler> {
         self.scaler.as_ref()

@@ -119,7 +119,7 @@ impl Pipeline {
     }
 
     /// About what fitting these candidates on `folds` sets of rows computes.
-    pub(crate) fn work(candidates: &[Self], columns: usize, classes: usize, folds: usize) -> Work {
+    pub fn work(candidates: &[Self], columns: usize, classes: usize, folds: usize) -> Work {
         let reduced = candidates.iter().filter(|candidate| candidate.pca.is_some()).count();
         let mut work = Classifier::work(classes, candidates.len() * folds);
         if reduced > 0 {

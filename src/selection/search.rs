@@ -129,7 +129,7 @@ impl GridSearch {
         classes: Vec<L>,
         folds: &[Fold],
     ) -> Result<FittedSearch<L>> {
-        let (mut comparison, fold_models) = passes.install(|| self.run(passes, &classes, folds))?;
+        let (mut comparison, fold_models) = self.score_passes(passes, &classes, folds)?;
         let model = comparison.choice().pipeline.fit_passes(passes, classes)?;
         comparison.report = passes.report();
         Ok(FittedSearch { comparison, model, fold_models })
@@ -142,7 +142,17 @@ impl GridSearch {
         classes: Vec<L>,
         folds: &[Fold],
     ) -> Result<Comparison> {
-        Ok(passes.install(|| self.run(passes, &classes, folds))?.0)
+        Ok(self.score_passes(passes, &classes, folds)?.0)
+    }
+
+    /// [`GridSearch::compare_passes`], with the [`FittedSearch::fold_models`].
+    pub fn score_passes<L: Label>(
+        &self,
+        passes: &Passes<'_>,
+        classes: &[L],
+        folds: &[Fold],
+    ) -> Result<(Comparison, Vec<Vec<FittedPipeline<L>>>)> {
+        passes.install(|| self.run(passes, classes, folds))
     }
 
     fn with_passes<'a, L: Label + 'a, R>(

@@ -97,10 +97,12 @@ impl Fold {
 
 /// Folds as weights. Rows with the same part in every fold form one group; no group is empty.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct FoldPlan {
+pub struct FoldPlan {
     /// Each row's group.
     pub groups: Vec<u32>,
+    /// The number of groups.
     pub n_groups: usize,
+    /// How often each group counts in each fold.
     pub folds: Vec<Fold>,
 }
 
@@ -125,7 +127,11 @@ impl Folds {
         }
     }
 
-    pub(crate) fn plan<L: Label>(&self, codes: &[u32], classes: &[L]) -> Result<FoldPlan> {
+    /// These folds as groups of rows, for rows whose class numbers are `codes`.
+    pub fn plan<L: Label>(&self, codes: &[u32], classes: &[L]) -> Result<FoldPlan> {
+        if let Some(code) = codes.iter().max().filter(|&&code| code as usize >= classes.len()) {
+            return Err(Error::parameter("labels", code, format!("each must be below {}", classes.len())));
+        }
         let groups = match self {
             Self::Plain(folds) => folds.assign(codes.len())?,
             Self::Stratified(folds) => folds.assign(codes, classes)?,

@@ -8,7 +8,7 @@ mod train_test;
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 
-pub use folds::{Fold, Folds};
+pub use folds::{Fold, FoldPlan, Folds};
 pub use kfold::{GroupKFold, KFold, StratifiedKFold};
 pub use train_test::TrainTest;
 
@@ -26,7 +26,7 @@ pub struct Split {
 }
 
 /// The distinct labels of a view in order, and each row's index among them.
-pub(crate) fn encode_view<L: Label>(labels: ArrayView1<'_, L>) -> Result<(Vec<L>, Vec<u32>)> {
+pub fn encode_view<L: Label>(labels: ArrayView1<'_, L>) -> Result<(Vec<L>, Vec<u32>)> {
     on_threads(|| Ok(labels.as_slice().map_or_else(|| encode(&labels.to_vec()), encode)))
 }
 
