@@ -226,7 +226,7 @@ impl Device {
         Self { host: Host { callback: None, ..self.host.clone() }, ..self.clone() }
     }
 
-    /// Runs `work` on one of this device's threads. Calls inside it then wake no thread, which small inputs notice.
+    /// Runs `work` on one of this device's threads. Calls inside it that take no device keep to its thread limit.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
         self.host.install(work)
     }

@@ -1,0 +1,187 @@
+"""Dask arrays and frames. Each pass is a few tasks that run where the partitions are.
+
+Dask is imported only once one of its collections turns up.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+
+from . import _labels, _native
+from ._settings import Array, Place, Rows, place
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def gathered(value: Any) -> Any:
+    """`value` in this process's memory."""
+    return value.compute() if is_dask(value) else value
+
+
+def names(X: Any) -> Array | None:
+    columns = list(getattr(X, "columns", [None]))
+    return np.array(columns, dtype=object) if all(isinstance(name, str) for name in columns) else None
+
+
+def as_matrix(X: Any) -> Any:
+    """A lazy float array whose blocks hold whole rows."""
+    dtypes = list(X.dtypes) if hasattr(X, "columns") else [X.dtype]
+    if X.ndim != 2:
+        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
+    for column, dtype in enumerate(dtypes):
+        if dtype.kind not in "biuf":
+            where = f"column {X.columns[column]!r}" if hasattr(X, "columns") else "X"
+            raise ValueError(f"{where} has dtype {dtype}; only real numbers are supported")
+    dtype = np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+    X = X.astype(dtype)
+    X = X.to_dask_array() if hasattr(X, "columns") else X
+    return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
+
+
+def _client() -> Any:
+    """The cluster that `dask.compute` would use, if it would use one."""
+    from dask.base import get_scheduler
+
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if hasattr(client, "who_has") else None
+
+
+def pinned(array: Any) -> Any:
+    """`array` with blocks of known length, kept on the workers if there is a cluster."""
+    client = _client()
+    if client is not None and set(array.dask) != {future.key for future in client.futures_of(array)}:
+        array = array.persist()
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+
+
+def as_vector(column: Any) -> Any:
+    column = column.to_dask_array() if hasattr(column, "to_dask_array") else column
+    if column.ndim != 1:
+        raise ValueError(f"y and sample_weight should be 1d arrays, got {column.ndim} dimensions instead.")
+    return pinned(column)
+
+
+def _classes(block: Any) -> Array:
+    return _labels.encode(np.asarray(block), place())[0]
+
+
+def _numbered(block: Any, classes: Array) -> Array:
+    found, codes = _labels.encode(np.asarray(block), place())
+    return np.searchsorted(classes, found).astype(np.uint32).take(codes)
+
+
+def encode(y: Any) -> tuple[Array, Any]:
+    """The sorted classes, and a lazy array of each row's index among them. Only the classes travel."""
+    import dask
+
+    y = as_vector(y)
+    found = dask.compute(*map(dask.delayed(_classes), y.to_delayed()))
+    classes = np.unique(np.concatenate([part for part in found if len(part)] or found))
+    return classes, y.map_blocks(_numbered, classes=classes, meta=np.empty(0, np.uint32))
+
+
+def _run(request: bytes, shared: tuple[Any, ...], starts: Sequence[int], *blocks: Any) -> list[bytes]:
+    """Runs a pass on some partitions, each given as X, labels, weights and groups."""
+    device, n_jobs, class_names, n_groups = shared
+    answers = []
+    for index, start in enumerate(starts):
+        x, *sides = blocks[4 * index : 4 * index + 4]
+        labels, weights, groups = (
+            None if side is None else np.require(side, None, ["C", "A"]) for side in sides
+        )
+        rows = Rows(np.require(x, None, "A"), labels, class_names, weights, groups, n_groups, start)
+        answers.append(_native.run_pass(rows, place(device, n_jobs), request))
+    return answers
+
+
+class Partitions:
+    """The blocks of X with their labels, weights and groups. The native backend reads the public fields."""
+
+    def __init__(self, rows: Rows, where: Place) -> None:
+        import dask.array as da
+
+        x, self._client = rows.x, _client()
+        sides: tuple[Any, ...] = (rows.labels, rows.weights, rows.groups)
+        self.shape = (int(x.shape[0]), int(x.shape[1]))
+        self.single = bool(x.dtype == np.float32)
+        self.on_gpu = where.name == "gpu"
+        self.bare = all(side is None for side in sides)
+        self._shared = (where.name, where.threads or None, rows.class_names, rows.n_groups)
+        self._threads = self._client.nthreads() if self._client else {}
+        lengths = x.chunks[0]
+        columns = [self._blocks(x)]
+        for side in sides:
+            if side is None:
+                columns.append([None] * len(lengths))
+            elif len(side) != self.shape[0]:
+                raise ValueError(f"sample_weight.shape == {side.shape}, expected {self.shape[:1]}")
+            else:
+                side = (
+                    side.rechunk((lengths,)) if is_dask(side) else da.from_array(side, (lengths,), name=False)
+                )
+                columns.append(self._blocks(pinned(side)))
+        starts = np.cumsum((0, *lengths)).tolist()
+        self._parts = [
+            (starts[i], blocks) for i, blocks in enumerate(zip(*columns, strict=True)) if lengths[i]
+        ]
+
+    def _blocks(self, array: Any) -> list[Any]:
+        if self._client is None:
+            return list(array.to_delayed().ravel())
+        futures = {future.key: future for future in self._client.futures_of(array)}
+        return [futures[array.name, i, *(0,) * (array.ndim - 1)] for i in range(array.numblocks[0])]
+
+    def run(self, request: bytes) -> list[bytes]:
+        """Each partition's answer, in order, so that the result does not depend on where they are."""
+        if self._client is None:
+            import dask
+
+            tasks = [
+                dask.delayed(_run)(request, self._shared, [start], *blocks) for start, blocks in self._parts
+            ]
+            return [answers[0] for answers in dask.compute(*tasks)]
+        shares = self._shares()
+        futures = [self._submit(request, share) for share in shares]
+        results = zip(shares, self._client.gather(futures), strict=True)
+        by_part = {i: answer for share, answers in results for i, answer in zip(share, answers, strict=True)}
+        return [by_part[i] for i in range(len(self._parts))]
+
+    def _shares(self) -> list[list[int]]:
+        """The partitions of each task. Tasks cost milliseconds, so each worker thread gets one."""
+        holders = self._client.who_has([blocks[0] for _, blocks in self._parts])
+        held: dict[str, list[int]] = defaultdict(list)
+        shares = []
+        for i, (_, blocks) in enumerate(self._parts):
+            workers = holders.get(blocks[0].key)
+            if workers:
+                held[min(workers, key=lambda worker: len(held[worker]))].append(i)
+            else:
+                shares.append([i])
+        for worker, parts in held.items():
+            count = min(self._threads.get(worker, 1), len(parts))
+            shares += [parts[first::count] for first in range(count)]
+        return shares
+
+    def _submit(self, request: bytes, share: list[int]) -> Any:
+        starts = [self._parts[i][0] for i in share]
+        blocks = [block for i in share for block in self._parts[i][1]]
+        return self._client.submit(
+            _run, request, self._shared, starts, *blocks, key=f"eigenfit-{uuid4().hex}"
+        )
+
+
+def lazily(x: Any, compute: Callable[[Array], Array]) -> Any:
+    """`compute` on each block of `x`, when its result is asked for."""
+    # The shape and type of a result are those of any other row's.
+    empty = compute(np.zeros((1, x.shape[1]), x.dtype))[:0]
+    layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (x.chunks[0], empty.shape[1:])}
+    return x.map_blocks(_on_block, compute, empty=empty, meta=empty, name=f"eigenfit-{uuid4().hex}", **layout)
+
+
+def _on_block(block: Array, compute: Callable[[Array], Array], empty: Array) -> Array:
+    return compute(np.require(block, None, "A")) if len(block) else empty

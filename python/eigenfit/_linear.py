@@ -1,0 +1,264 @@
+"""Logistic regression and the linear support vector classifier."""
+
+import math
+import warnings
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn import linear_model, svm
+from sklearn.base import _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import accuracy_score
+
+from . import _dask, _labels, _native
+from ._base import DEVICE, Estimator, fitting, floats, unsupported
+from ._native import Model
+from ._rows import Data, require_target, validated
+from ._settings import Array, ClassifierSettings, DeviceName, PipelineSettings
+
+ClassWeight: TypeAlias = dict[Any, float] | Literal["balanced"] | None
+
+LEAST_ITERATIONS = 10_000
+"""A lower `max_iter` was meant for another solver, and is raised to this."""
+
+
+def warn_unconverged(what: str, problem: str | None) -> None:
+    if problem:
+        message = f"{what} is not at an optimum: {problem}. The last iterate is kept."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+
+
+class Classifier(Estimator):
+    """What both classifiers do alike."""
+
+    _needed = "coef_"
+    _logistic: ClassVar[bool]
+    fit_intercept: bool
+    class_weight: ClassWeight
+    max_iter: int
+
+    def _settings(self, classes: Array) -> ClassifierSettings:
+        raise NotImplementedError
+
+    def _with_penalty(
+        self, classes: Array, c: float, l1_ratio: float, scaling: float | None
+    ) -> ClassifierSettings:
+        return ClassifierSettings(
+            logistic=self._logistic,
+            c=float(c),
+            l1_ratio=float(l1_ratio),
+            intercept=bool(self.fit_intercept),
+            intercept_scaling=scaling,
+            balanced=self.class_weight == "balanced",
+            class_weights=_labels.class_weights(self.class_weight, classes),
+            most_iterations=min(max(int(self.max_iter), LEAST_ITERATIONS), 2**31),
+        )
+
+    def _solve(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        with fitting(self, X, y):
+            require_target(self, y)
+            data = Data(validated(self, X, reset=True), self._place(), y, sample_weight)
+            model = _native.fit_pipeline(
+                data.rows(), data.place, PipelineSettings(self._settings(data.classes))
+            )
+            self.classes_: Array = data.classes
+            problem = self._adopt(model)["problem"]
+        warn_unconverged(type(self).__name__, problem)
+        return self
+
+    def decision_function(self, X: Any) -> Any:
+        """The decision values, in X's float type: one per row for two classes, else one per row and class."""
+        return self._apply("decision_function", X)
+
+    def predict(self, X: Any) -> Any:
+        """The most likely label of each row."""
+        return self._apply("predict", X, np.asarray(getattr(self, "classes_", ())))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows predicted rightly."""
+        truth, predicted, weights = map(_dask.gathered, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(truth, predicted, sample_weight=weights))
+
+    def _set_attributes(self, found: dict[str, Any]) -> None:
+        self.coef_: Array = found["coef"]
+        self.intercept_: Array = found["intercept"]
+        self.n_features_in_ = self.coef_.shape[1]
+        # A small problem is solved on its sample, which is all of it, and takes no further step.
+        steps = max(found["iterations"], 1)
+        self.n_iter_: Any = np.array([steps], dtype=np.int32) if self._logistic else steps
+
+    def _parameters(self) -> list[Any]:
+        coef: Any = self.coef_
+        return [
+            coef if type(coef) is np.ndarray or not sparse.issparse(coef) else coef.toarray(),
+            self.intercept_,
+        ]
+
+    def _rebuilt(self) -> Model:
+        coef = np.array(self._parameters()[0], dtype=np.float64, ndmin=2)
+        return Model.classifier(coef, np.broadcast_to(floats(self.intercept_), len(coef)), self._logistic)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.classifier_tags.multi_class = True
+        tags.array_api_support = False
+        return tags
+
+
+class Logistic(Classifier):
+    """What logistic regression does with or without cross-validation."""
+
+    _logistic = True
+    solver: str
+    intercept_scaling: float
+
+    def _penalised(self, classes: Array, c: float, l1_ratio: float) -> ClassifierSettings:
+        scaling = float(self.intercept_scaling) if self.solver == "liblinear" else None
+        return self._with_penalty(classes, c, l1_ratio, scaling)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, in X's float type."""
+        return self._apply("predict_proba", X)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithms of the probabilities, exact where those round to 0."""
+        return self._apply("predict_log_proba", X)
+
+
+class LogisticRegression(Logistic, linear_model.LogisticRegression):
+    """Logistic and softmax regression with an L2, L1 or elastic-net penalty, solved to the optimum.
+
+    Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegression`. Every solver
+    takes every penalty, and neither `tol` nor `max_iter` ends a fit early.
+
+    Parameters
+    ----------
+    n_jobs : int, default=None
+        The most threads to use. None is one per core, or `OMP_NUM_THREADS`.
+    device : {"auto", "cpu", "gpu"}, default="auto"
+
+    Attributes
+    ----------
+    device_ : str
+        Where the fit ran.
+    """
+
+    _parameter_constraints = {**linear_model.LogisticRegression._parameter_constraints, **DEVICE}
+
+    def __init__(
+        self,
+        penalty: Literal["l1", "l2", "elasticnet", "deprecated"] | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: ClassWeight = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        device: DeviceName = "auto",
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def _settings(self, classes: Array) -> ClassifierSettings:
+        c, ratio = self.C, self.l1_ratio
+        if self.penalty == "elasticnet" and ratio is None:
+            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
+        if self.penalty not in ("elasticnet", "deprecated"):
+            ratio = float(self.penalty == "l1")
+            overruled = [f"l1_ratio={self.l1_ratio}"] if self.l1_ratio not in (None, 0, ratio) else []
+            if self.penalty is None:
+                overruled += [f"C={c}"] if c not in (1, math.inf) else []
+                c = math.inf
+            if overruled:
+                warnings.warn(f"penalty={self.penalty!r} overrules {' and '.join(overruled)}", stacklevel=2)
+        return self._penalised(classes, c, ratio or 0.0)
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the rows of X to their labels. Weights count as repetitions of rows."""
+        return self._solve(X, y, sample_weight)
+
+
+class LinearSVC(Classifier, svm.LinearSVC):
+    """A linear support vector classifier with the squared hinge, solved to the optimum.
+
+    Parameters and attributes are those of :class:`sklearn.svm.LinearSVC`, without `loss="hinge"` and
+    `multi_class="crammer_singer"`. Neither `tol` nor `max_iter` ends a fit early.
+
+    Parameters
+    ----------
+    device : {"auto", "cpu", "gpu"}, default="auto"
+
+    Attributes
+    ----------
+    device_ : str
+        Where the fit ran.
+    """
+
+    _parameter_constraints = {**svm.LinearSVC._parameter_constraints, **DEVICE}
+    _logistic = False
+
+    def __init__(
+        self,
+        penalty: Literal["l1", "l2"] = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | Literal["auto"] = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: ClassWeight = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        device: DeviceName = "auto",
+    ) -> None:
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.tol = tol
+        self.C = C
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.device = device
+
+    def _settings(self, classes: Array) -> ClassifierSettings:
+        if self.loss != "squared_hinge":
+            raise unsupported("loss", self.loss, "use 'squared_hinge', or scikit-learn's LinearSVC")
+        if self.multi_class != "ovr":
+            raise unsupported("multi_class", self.multi_class, "use 'ovr', or scikit-learn's LinearSVC")
+        return self._with_penalty(classes, self.C, self.penalty == "l1", float(self.intercept_scaling))
+
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the rows of X to their labels. Weights count as repetitions of rows."""
+        return self._solve(X, y, sample_weight)

@@ -1,0 +1,109 @@
+from collections.abc import Callable, Sequence
+from os import PathLike
+from typing import Any, Self, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._settings import (
+    CountedFolds,
+    PcaSettings,
+    PipelineSettings,
+    Place,
+    Rows,
+    ScalerSettings,
+    SearchSettings,
+)
+
+__all__ = [
+    "File",
+    "Model",
+    "Plan",
+    "adapters",
+    "encode_labels",
+    "fit_pca",
+    "fit_pipeline",
+    "fit_scaler",
+    "run_pass",
+    "search",
+]
+
+_Path: TypeAlias = str | PathLike[str]
+_Label: TypeAlias = bool | int | float | str
+_Floats: TypeAlias = NDArray[np.float64]
+_Codes: TypeAlias = NDArray[np.uint32]
+
+@final
+class File:
+    def __new__(cls, path: _Path, columns: Sequence[str] | None, exclude: Sequence[str]) -> Self: ...
+    @property
+    def rows(self) -> int: ...
+    @property
+    def features(self) -> list[str]: ...
+    @property
+    def single(self) -> bool: ...
+    def labels(self, name: str, place: Place) -> tuple[list[_Label], _Codes]: ...
+    def numbers(self, name: str, place: Place) -> _Floats: ...
+
+@final
+class Model:
+    def __new__(cls, json: str) -> Self: ...
+    def __getnewargs__(self) -> tuple[str]: ...
+    @staticmethod
+    def load(path: _Path) -> Model: ...
+    @staticmethod
+    def save(path: _Path, steps: list[Model], classes: list[_Label], columns: list[str] | None) -> None: ...
+    @staticmethod
+    def scaler(settings: ScalerSettings, mean: _Floats, squares: _Floats, weight: _Floats) -> Model: ...
+    @staticmethod
+    def pca(
+        mean: _Floats,
+        components: _Floats,
+        variance: _Floats,
+        totals: tuple[float, float, float],
+        whiten: bool,
+    ) -> Model: ...
+    @staticmethod
+    def classifier(coef: _Floats, bias: _Floats, logistic: bool) -> Model: ...
+    def merge(self, other: Model) -> Model: ...
+    def holds(self, given: list[_Floats]) -> bool: ...
+    def steps(self) -> list[Model]: ...
+    def attributes(self) -> dict[str, Any]: ...
+    def apply(self, method: str, x: NDArray[Any] | File, place: Place) -> NDArray[Any]: ...
+    @property
+    def columns(self) -> list[str] | None: ...
+    @property
+    def encoding(self) -> tuple[list[str], list[str]] | None: ...
+    def encode(self, columns: list[tuple[str, NDArray[Any] | list[str | None]]], place: Place) -> _Floats: ...
+
+@final
+class Plan:
+    def __new__(
+        cls,
+        labels: _Codes,
+        class_names: list[str],
+        place: Place,
+        folds: CountedFolds | list[tuple[NDArray[np.uintp], NDArray[np.uintp]]],
+    ) -> Self: ...
+    @property
+    def groups(self) -> _Codes: ...
+    @property
+    def n_groups(self) -> int: ...
+    @property
+    def n_folds(self) -> int: ...
+
+def adapters() -> list[tuple[str, str]]:
+    """The name and kind (`discrete`, `integrated`, `software`, ...) of every GPU adapter."""
+
+def encode_labels(labels: NDArray[np.signedinteger], place: Place) -> tuple[NDArray[Any], _Codes]: ...
+def fit_scaler(rows: Rows, place: Place, settings: ScalerSettings) -> Model: ...
+def fit_pca(rows: Rows, place: Place, settings: PcaSettings, transform: bool) -> tuple[Model, Any]: ...
+def fit_pipeline(rows: Rows, place: Place, settings: PipelineSettings) -> Model: ...
+def search(
+    rows: Rows,
+    place: Place,
+    settings: SearchSettings,
+    plan: Plan,
+    choose: Callable[[dict[str, Any]], int | None],
+) -> Model | None: ...
+def run_pass(rows: Rows, place: Place, request: bytes) -> bytes: ...

@@ -1,0 +1,141 @@
+"""Turns whatever a user gives as X, y and weights into what the native module reads.
+
+Nothing here reads the values of a float array: the passes find NaN and infinity as they go.
+"""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import _check_feature_names, _check_n_features, check_array, validate_data
+
+from . import _dask, _labels
+from ._file import RowFile
+from ._settings import Array, Place, Rows, cores
+
+DENSE_LIMIT = 2 << 30
+"""Sparse input is made dense up to this many bytes."""
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def _is_ready(X: Any) -> bool:
+    return (
+        type(X) in (np.ndarray, np.memmap)
+        and X.ndim == 2
+        and X.dtype in _FLOATS
+        and X.size
+        and X.flags.aligned
+    )
+
+
+def _converted(estimator: Any, X: Any) -> Array:
+    if sparse.issparse(X):
+        dtype = X.dtype if X.dtype in _FLOATS or X.dtype.kind == "c" else _FLOATS[0]
+        size = np.prod(X.shape, dtype=float) * dtype.itemsize
+        if size > DENSE_LIMIT:
+            raise ValueError(
+                f"Sparse X of shape {X.shape} would take {size / 2**30:.1f} GiB when dense, and eigenfit "
+                f"makes it dense only up to {DENSE_LIMIT >> 30} GiB. Use scikit-learn's estimator for it."
+            )
+        X = X.astype(dtype, copy=False).toarray()
+    X = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return np.require(X, requirements="A")
+
+
+def as_matrix(estimator: Any, X: Any) -> Any:
+    """X as a float array, a `RowFile` or a Dask array of whole rows. It is copied only if it must be."""
+    if _is_ready(X) or isinstance(X, RowFile):
+        return X
+    return _dask.as_matrix(X) if _dask.is_dask(X) else _converted(estimator, X)
+
+
+def is_in_memory(X: Any) -> bool:
+    return not (isinstance(X, RowFile) or _dask.is_dask(X))
+
+
+def validated(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """`as_matrix`, which also records or checks the number and names of the columns."""
+    if _is_ready(X) and not hasattr(estimator, "feature_names_in_"):
+        x = X
+    elif is_in_memory(X):
+        _check_feature_names(estimator, X, reset=reset)
+        x = as_matrix(estimator, X)
+    else:
+        _check_names(estimator, X._names if isinstance(X, RowFile) else _dask.names(X), reset)
+        x = as_matrix(estimator, X)
+    if reset:
+        estimator.n_features_in_ = x.shape[1]
+    elif x.shape[1] != getattr(estimator, "n_features_in_", x.shape[1]):
+        _check_n_features(estimator, np.empty((1, x.shape[1])), reset=False)
+    return x
+
+
+def _check_names(estimator: Any, names: Array | None, reset: bool) -> None:
+    known = getattr(estimator, "feature_names_in_", None)
+    if names is None:
+        _check_feature_names(estimator, None, reset=reset)
+    elif reset:
+        estimator.feature_names_in_ = names
+    elif known is not None and not np.array_equal(known, names):
+        raise ValueError(
+            f"The feature names should match those that were passed during fit: {known}; X has {names}"
+        )
+
+
+def require_target(estimator: Any, y: Any) -> None:
+    if y is None:
+        validate_data(estimator, y=None)
+
+
+def _checked_weights(weights: Any, rows: int) -> Array:
+    if isinstance(weights, numbers.Real):
+        return np.full(rows, float(weights))
+    weights = np.require(weights, np.float64, ["C", "A"])
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight.shape == {weights.shape}, expected {(rows,)}")
+    return weights
+
+
+class Data:
+    """The rows of one fit, with their classes and weights."""
+
+    def __init__(self, x: Any, place: Place, y: Any = None, weights: Any = None) -> None:
+        self.spread = _dask.is_dask(x)
+        self.x = _dask.pinned(x) if self.spread else x
+        self._place = place
+        self.n_rows: int = self.x.shape[0]
+        if 0 in self.x.shape:
+            raise ValueError(f"X has shape {self.x.shape}; it needs at least one row and one column")
+        self.classes: Array = np.empty(0)
+        self.labels: Any = None
+        self.weights: Any = None
+        if y is not None:
+            if self.spread and _dask.is_dask(y):
+                self.classes, self.labels = _dask.encode(y)
+            else:
+                self.classes, self.labels = _labels.encode(_dask.gathered(y), place)
+            if len(self.labels) != self.n_rows:
+                counts = [self.n_rows, len(self.labels)]
+                raise ValueError(f"Found input variables with inconsistent numbers of samples: {counts}")
+        if self.spread and _dask.is_dask(weights):
+            self.weights = _dask.as_vector(weights).astype(np.float64)
+        elif weights is not None:
+            self.weights = _checked_weights(_dask.gathered(weights), self.n_rows)
+
+    @property
+    def place(self) -> Place:
+        """Where the solver runs."""
+        if not self.spread:
+            return self._place
+        # Pools are kept by size. The solver's threads wait for the workers, which may be in this process,
+        # so the two must not share one.
+        return self._place._replace(name="cpu", threads=(self._place.threads or cores()) + 1)
+
+    def rows(self, groups: Array | None = None, n_groups: int = 0) -> Rows:
+        x = self.x._file if isinstance(self.x, RowFile) else self.x
+        rows = Rows(x, self.labels, _labels.names(self.classes), self.weights, groups, n_groups)
+        return (
+            Rows(_dask.Partitions(rows, self._place), class_names=rows.class_names) if self.spread else rows
+        )

@@ -1,0 +1,299 @@
+//! A fitted model. It is held as what a model file holds, so that a pickle is such a file.
+
+use std::path::PathBuf;
+
+use eigenfit::backend::{Affine, Moments, Report, RowData};
+use eigenfit::prelude::*;
+use eigenfit::table::{Cells, Table};
+use eigenfit::{AnyLabel, Error, FittedPca, FittedScaler, Model as Kind, ModelFile, Real, Result, Values};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::call::{brief, interruptible};
+use crate::error::raise;
+use crate::file::PlainLabel;
+use crate::fit::problem;
+use crate::rows::{Matrix, either, to_numpy};
+use crate::settings::{Place, ScalerSettings};
+
+type Vector<'py> = PyReadonlyArray1<'py, f64>;
+
+#[pyclass(frozen, module = "eigenfit._native")]
+pub struct Model(ModelFile);
+
+enum Output {
+    Values(Values),
+    Indices(Vec<u32>),
+}
+
+#[derive(FromPyObject)]
+enum Column<'py> {
+    Numbers(Vector<'py>),
+    Integers(PyReadonlyArray1<'py, i64>),
+    Text(Vec<Option<String>>),
+}
+
+impl Model {
+    pub fn of_scaler(scaler: FittedScaler) -> Self {
+        Self(ModelFile::new(Kind::Scaler(scaler)))
+    }
+
+    pub fn of_pca(pca: FittedPca) -> Self {
+        Self(ModelFile::new(Kind::Pca(pca)))
+    }
+
+    pub fn of_classifier(classifier: impl Into<FittedPipeline<AnyLabel>>) -> Self {
+        Self(ModelFile::new(Kind::Classifier(classifier.into())))
+    }
+
+    fn lacks(&self, what: &str) -> Error {
+        Error::Model(format!("a {} has no {what}", self.0.model.kind()))
+    }
+
+    fn compute<D: Data>(&self, method: &str, device: &Device, x: &D) -> Result<Output> {
+        let values = match (&self.0.model, method) {
+            (Kind::Scaler(scaler), "transform") => scaler.transform(device, x),
+            (Kind::Scaler(scaler), "inverse_transform") => scaler.inverse_transform(device, x),
+            (Kind::Pca(pca), "transform") => pca.transform(device, x),
+            (Kind::Pca(pca), "inverse_transform") => pca.inverse_transform(device, x),
+            (Kind::Classifier(model), "decision_function") => model.decision_values(device, x),
+            (Kind::Classifier(model), "predict_proba") => model.probabilities(device, x),
+            (Kind::Classifier(model), "predict_log_proba") => model.log_probabilities(device, x),
+            (Kind::Classifier(model), "predict") => {
+                return model.predict_indices(device, x).map(Output::Indices);
+            }
+            _ => Err(self.lacks(method)),
+        };
+        values.map(Real::wrap).map(Output::Values)
+    }
+}
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn from_json(json: &str) -> PyResult<Self> {
+        ModelFile::from_json(json.as_bytes()).map(Self).map_err(raise)
+    }
+
+    fn __getnewargs__(&self) -> PyResult<(String,)> {
+        Ok((self.0.to_json().map_err(raise)?,))
+    }
+
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| ModelFile::load(path)).map(Self).map_err(raise)
+    }
+
+    /// Writes these steps as one file. The first may be a model that only lends its encoder.
+    #[staticmethod]
+    fn save(
+        py: Python<'_>,
+        path: PathBuf,
+        steps: Vec<Bound<'_, Self>>,
+        classes: Vec<PlainLabel>,
+        columns: Option<Vec<String>>,
+    ) -> PyResult<()> {
+        let mut files: Vec<ModelFile> = steps.iter().map(|step| step.get().0.clone()).collect();
+        let encoder = files.first().and_then(|first| first.encoder.clone());
+        let mut kinds = files.drain(usize::from(encoder.is_some())..).map(|file| file.model).peekable();
+        let scaler = kinds.next_if(|kind| matches!(kind, Kind::Scaler(_)));
+        let pca = kinds.next_if(|kind| matches!(kind, Kind::Pca(_)));
+        let model = match (scaler, pca, kinds.next(), kinds.next()) {
+            (Some(only), None, None, None) | (None, Some(only), None, None) => Ok(only),
+            (scaler, pca, Some(Kind::Classifier(last)), None) if last.classes().len() == classes.len() => {
+                let scaler = if let Some(Kind::Scaler(scaler)) = scaler { Some(scaler) } else { None };
+                let pca = if let Some(Kind::Pca(pca)) = pca { Some(pca) } else { None };
+                let mut classes = classes.into_iter();
+                let last = last.last_step().map_labels(|number| classes.next().map_or(number, Into::into));
+                FittedPipeline::from_steps(scaler, pca, last).map(Kind::Classifier)
+            }
+            _ => {
+                Err(Error::Model("a file holds a scaler, a PCA, or a classifier after either or both".into()))
+            }
+        };
+        py.detach(|| ModelFile { columns, encoder, model: model? }.save(path)).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn scaler(
+        settings: ScalerSettings,
+        mean: Vec<f64>,
+        squares: Vec<f64>,
+        weight: Vec<f64>,
+    ) -> PyResult<Self> {
+        StandardScaler::from(settings)
+            .from_moments(&Moments { weight, mean, squares })
+            .map(Self::of_scaler)
+            .map_err(raise)
+    }
+
+    #[staticmethod]
+    fn pca(
+        mean: Vec<f64>,
+        components: PyReadonlyArray2<'_, f64>,
+        variance: Vec<f64>,
+        totals: [f64; 3],
+        whiten: bool,
+    ) -> PyResult<Self> {
+        let components = components.as_array().as_standard_layout().into_owned();
+        FittedPca::from_parts(mean, components, variance, totals, whiten).map(Self::of_pca).map_err(raise)
+    }
+
+    #[staticmethod]
+    fn classifier(coef: PyReadonlyArray2<'_, f64>, bias: Vec<f64>, logistic: bool) -> PyResult<Self> {
+        let coef = coef.as_array().as_standard_layout().into_owned();
+        let classes = (0..coef.nrows().max(2) as i64).map(AnyLabel::Integer).collect();
+        let map = Affine { origin: vec![0.0; coef.ncols()], coef, bias };
+        FittedClassifier::from_affine(map, classes, logistic).map(Self::of_classifier).map_err(raise)
+    }
+
+    /// The scaler of the rows of both.
+    fn merge(&self, other: &Self) -> PyResult<Self> {
+        match (&self.0.model, &other.0.model) {
+            (Kind::Scaler(first), Kind::Scaler(second)) => first.merge(second).map(Self::of_scaler),
+            _ => Err(self.lacks("merge")),
+        }
+        .map_err(raise)
+    }
+
+    /// Whether these are the values that it transforms or predicts by.
+    fn holds(&self, given: Vec<Vector<'_>>) -> bool {
+        fn same<'a>(given: &Vector<'_>, own: impl IntoIterator<Item = &'a f64>) -> bool {
+            given.as_slice().is_ok_and(|given| given.iter().eq(own))
+        }
+        match (&self.0.model, &given[..]) {
+            (Kind::Scaler(scaler), [shift, scale]) => {
+                same(shift, &scaler.shift()) && same(scale, &scaler.scale())
+            }
+            (Kind::Pca(pca), [mean, components, variance, whiten]) => {
+                same(mean, pca.mean())
+                    && same(components, pca.components())
+                    && same(variance, pca.explained_variance())
+                    && same(whiten, &[pca.whitens().into()])
+            }
+            (Kind::Classifier(model), [coef, intercept]) => {
+                same(coef, model.coefficients()) && same(intercept, model.intercept())
+            }
+            _ => false,
+        }
+    }
+
+    /// Each step as a model of its own, without the encoder.
+    fn steps(&self) -> Vec<Self> {
+        let Kind::Classifier(all) = &self.0.model else {
+            return vec![Self(ModelFile::new(self.0.model.clone()))];
+        };
+        let (scaler, pca) =
+            (all.scaler().cloned().map(Self::of_scaler), all.pca().cloned().map(Self::of_pca));
+        scaler.into_iter().chain(pca).chain([Self::of_classifier(all.last_step())]).collect()
+    }
+
+    fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let all = PyDict::new(py);
+        macro_rules! set {
+            ($($name:ident: $value:expr),* $(,)?) => {{ $(all.set_item(stringify!($name), $value)?;)* }};
+        }
+        let vector = |values: &[f64]| PyArray1::from_slice(py, values);
+        let Report { device, moved_to_cpu, passes } = match &self.0.model {
+            Kind::Scaler(scaler) => {
+                let settings = scaler.settings();
+                set! {
+                    mean: vector(scaler.mean()),
+                    variance: vector(&scaler.variance()),
+                    scale: vector(&scaler.scale()),
+                    weight: vector(scaler.weight()),
+                    with_mean: settings == settings.with_mean(true),
+                    with_std: settings == settings.with_std(true),
+                }
+                scaler.report()
+            }
+            Kind::Pca(pca) => {
+                set! {
+                    mean: vector(pca.mean()),
+                    components: pca.components().to_pyarray(py),
+                    variance: vector(pca.explained_variance()),
+                    ratio: vector(&pca.explained_variance_ratio()),
+                    singular_values: vector(&pca.singular_values()),
+                    noise_variance: pca.noise_variance(),
+                    weight: pca.weight(),
+                    rank: pca.rank(),
+                    whiten: pca.whitens(),
+                }
+                pca.report()
+            }
+            Kind::Classifier(model) => {
+                set! {
+                    classes: model.classes().iter().cloned().map(PlainLabel::from).collect::<Vec<_>>(),
+                    coef: model.coefficients().to_pyarray(py),
+                    intercept: vector(model.intercept()),
+                    c: model.c(),
+                    logistic: model.has_probabilities(),
+                    iterations: model.convergence().iterations,
+                    problem: problem(model.convergence().stop),
+                }
+                model.report()
+            }
+            Kind::Covariance(_) => return Err(raise(self.lacks("estimator in Python"))),
+        };
+        set!(kind: self.0.model.kind(), device: device, moved_to_cpu: moved_to_cpu, passes: passes);
+        Ok(all)
+    }
+
+    /// Runs the estimator method of this name. `predict` gives class numbers.
+    fn apply<'py>(
+        &self,
+        py: Python<'py>,
+        method: &str,
+        x: Matrix<'py>,
+        place: Place,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let x = x.borrow(RowData::default());
+        let compute = |device: &Device| either!(&x, x => self.compute(method, device, x));
+        let output = match x.is_in_memory() {
+            true => brief(py, &place, compute),
+            false => interruptible(py, place, |device, _| compute(device)),
+        };
+        Ok(match output? {
+            Output::Values(values) => to_numpy(py, values),
+            Output::Indices(indices) => indices.into_pyarray(py).into_any(),
+        })
+    }
+
+    #[getter]
+    fn columns(&self) -> Option<Vec<String>> {
+        self.0.columns.clone()
+    }
+
+    /// The columns that its encoder reads, and the features that it makes.
+    #[getter]
+    fn encoding(&self) -> Option<(Vec<String>, Vec<String>)> {
+        let encoder = self.0.encoder.as_ref()?;
+        Some((
+            encoder.sources().iter().map(|source| source.column.clone()).collect(),
+            encoder.feature_names(),
+        ))
+    }
+
+    fn encode<'py>(
+        &self,
+        py: Python<'py>,
+        columns: Vec<(String, Column<'py>)>,
+        place: Place,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let encoder = self.0.encoder.as_ref().ok_or_else(|| raise(self.lacks("encoder")))?;
+        let cells = columns.iter().map(|(name, column)| {
+            let cells = match column {
+                Column::Numbers(values) => Cells::Numbers(values.as_array()),
+                Column::Integers(values) => Cells::Integers(values.as_array()),
+                Column::Text(values) => Cells::Text(values.iter().map(Option::as_deref).collect()),
+            };
+            (name, cells)
+        });
+        let cells: Vec<_> = cells.collect();
+        Ok(brief(py, &place, |device| {
+            device.install(|| encoder.transform(&Table::from_columns(cells)?, None))
+        })?
+        .into_pyarray(py))
+    }
+}
