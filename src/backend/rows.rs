@@ -127,7 +127,8 @@ impl<'a> RowData<'a> {
                 return Err(Error::parameter(what, code, format!("each must be below {limit}")));
             }
         }
-        self.weights.map_or(Ok(()), |weights| check_weights(weights, rows))
+        let checked = self.weights.map_or(Ok(()), |weights| check_weights(weights, rows));
+        checked.map_err(|error| error.offset_rows(self.first_row))
     }
 
     /// Passes skip rows of weight 0, so those are checked for non-finite values here.
