@@ -123,7 +123,7 @@ def test_logistic_regression_cv(problem, seed):
         fit_intercept=[True, False],
         use_legacy_attributes=[True, False],
     )
-    params |= {"Cs": [0.02, 0.1, 0.7], "cv": 3, "l1_ratios": np.array([0.2, 0.7]) if seed < 3 else "warn"}
+    params |= {"Cs": [0.1, 0.3, 2.0], "cv": 3, "l1_ratios": np.array([0.2, 0.7]) if seed < 3 else "warn"}
     solver, w = ("saga", None) if seed < 3 else ("newton-cholesky", weights(rng, len(y)))
     ours = eigenfit.LogisticRegressionCV(**params).fit(X, y, w)
     theirs = linear_model.LogisticRegressionCV(
