@@ -21,6 +21,19 @@ pub fn write_atomically(
     replace(path, write).map_err(|error| file_error(path, error))
 }
 
+/// Checks, before long work, that [`write_atomically`] could write `path`. Returns the real path of the file that it
+/// would make or replace, or `None` for a device or a pipe.
+pub fn destination(path: impl AsRef<Path>) -> Result<Option<PathBuf>> {
+    let path = path.as_ref();
+    let probe = |target: PathBuf| {
+        tempfile::tempfile_in(folder(&target))?;
+        Ok(folder(&target).canonicalize()?.join(target.file_name().ok_or(io::ErrorKind::IsADirectory)?))
+    };
+    replaceable(path)
+        .and_then(|target| target.map(probe).transpose())
+        .map_err(|error| file_error(path, error))
+}
+
 pub(crate) fn file_error(path: &Path, problem: impl ToString) -> Error {
     Error::File { path: path.display().to_string(), problem: problem.to_string() }
 }
@@ -30,25 +43,29 @@ fn replace(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Resul
         let mut writer = BufWriter::with_capacity(1 << 16, file);
         write(&mut writer).and_then(|()| writer.flush())
     };
-    let old = fs::metadata(path).ok();
-    let target = match resolve(path)? {
-        Some(target) if old.as_ref().is_none_or(|old| old.is_file()) => target,
-        _ => return fill(&File::options().append(true).open(path)?),
-    };
-    if old.as_ref().is_some_and(|old| old.permissions().readonly()) {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"));
-    }
+    let Some(target) = replaceable(path)? else { return fill(&File::options().append(true).open(path)?) };
     // Opened here, since tempfile's own files are private to their owner whatever the umask.
     let temporary = tempfile::Builder::new()
         .prefix(".eigenfit-")
         .make_in(folder(&target), |name| File::create_new(name))?;
-    if let Some(old) = old {
+    if let Ok(old) = fs::metadata(&target) {
         temporary.as_file().set_permissions(old.permissions())?;
     }
     fill(temporary.as_file())?;
     temporary.as_file().sync_all()?;
     temporary.persist(target)?;
     Ok(())
+}
+
+fn replaceable(path: &Path) -> io::Result<Option<PathBuf>> {
+    match (resolve(path)?, fs::metadata(path)) {
+        (_, Ok(old)) if old.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        (_, Ok(old)) if !old.is_file() => Ok(None),
+        (Some(_), Ok(old)) if old.permissions().readonly() => {
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, "the file is read-only"))
+        }
+        (target, _) => Ok(target),
+    }
 }
 
 fn folder(path: &Path) -> &Path {

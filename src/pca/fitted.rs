@@ -12,6 +12,7 @@ use crate::data::{Data, Work};
 use crate::device::Device;
 use crate::error::{Error, Result, expect_count};
 use crate::real::{Real, Values};
+use crate::scaler::FittedScaler;
 use crate::solver::eigen::{along, complete};
 
 /// Loadings within this share of the largest are tied with it, so that rounding cannot choose the sign.
@@ -24,6 +25,9 @@ const SCORE_ERROR: f64 = 1e-5;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FittedPca {
     mean: Vec<f64>,
+    /// What each column is divided by; empty for nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    scale: Vec<f64>,
     components: Array2<f64>,
     explained_variance: Vec<f64>,
     total_variance: f64,
@@ -70,6 +74,7 @@ impl FittedPca {
         let left_out = problem.rows.max(problem.weight as usize).min(p) - count;
         Ok(Self {
             mean: columns.mean.clone(),
+            scale: Vec::new(),
             components,
             explained_variance: (0..count)
                 .map(|i| kept.get(i).map_or(0.0, |value| value / divisor))
@@ -94,6 +99,7 @@ impl FittedPca {
     ) -> Result<Self> {
         let made = Self {
             mean,
+            scale: Vec::new(),
             components,
             explained_variance,
             total_variance,
@@ -120,6 +126,16 @@ impl FittedPca {
     /// The mean of each column.
     pub fn mean(&self) -> &[f64] {
         &self.mean
+    }
+
+    /// What each centred column is divided by before it is projected, after [`Pca::fit_scaled`].
+    pub fn scale(&self) -> Option<&[f64]> {
+        (!self.scale.is_empty()).then_some(&self.scale)
+    }
+
+    /// The same components, for rows that `scaler` has yet to standardise.
+    pub(super) fn after(self, scaler: &FittedScaler) -> Self {
+        Self { mean: scaler.mean().to_vec(), scale: scaler.scale(), ..self }
     }
 
     /// The variance along each component, with divisor Σ s − 1. Exactly 0 for a null direction.
@@ -192,15 +208,20 @@ impl FittedPca {
 
     /// The map from rows to scores. Whitening takes a null direction to 0.
     pub fn affine(&self) -> Affine {
-        Affine::linear(
-            self.mean.clone(),
-            self.stretched(|deviation| if deviation > 0.0 { deviation.recip() } else { 0.0 }),
-        )
+        let mut coef = self.stretched(|deviation| if deviation > 0.0 { deviation.recip() } else { 0.0 });
+        if let Some(scale) = self.scale() {
+            coef /= &aview1(scale);
+        }
+        Affine::linear(self.mean.clone(), coef)
     }
 
     /// The map from scores back to rows.
     pub fn inverse_affine(&self) -> Affine {
-        let coef = self.stretched(|deviation| deviation).t().as_standard_layout().into_owned();
+        let mut coef = self.stretched(|deviation| deviation);
+        if let Some(scale) = self.scale() {
+            coef *= &aview1(scale);
+        }
+        let coef = coef.t().as_standard_layout().into_owned();
         Affine { origin: vec![0.0; self.n_components()], coef, bias: self.mean.clone() }
     }
 
@@ -244,6 +265,7 @@ impl FittedPca {
     pub fn check(&self) -> Result<()> {
         let (k, p) = self.components.dim();
         check_stored("mean", &self.mean, p, f64::MIN)?;
+        self.scale().map_or(Ok(()), |scale| check_stored("scale", scale, p, f64::MIN_POSITIVE))?;
         check_stored("components", &self.components, k * p, f64::MIN)?;
         check_stored("explained_variance", &self.explained_variance, k, 0.0)?;
         check_stored("total_variance", [&self.total_variance], 1, 0.0)?;

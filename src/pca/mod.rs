@@ -102,6 +102,16 @@ impl Pca {
         self.fit_passes(&self.prepare(device, x)?)
     }
 
+    /// Finds the components of the standardised columns of `x`, without copying them. The model takes rows in their
+    /// original units; its components and variances are those of the standardised ones.
+    pub fn fit_scaled(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<FittedPca> {
+        let passes = self.prepare(device, x)?;
+        let scaler = crate::StandardScaler::new().fit_passes(&passes)?;
+        let mut fitted =
+            Self::fit_many(&[*self], &passes, &Weighting::default(), Some(&scaler.scale()), None)?;
+        Ok(fitted.swap_remove(0).after(&scaler))
+    }
+
     /// Finds the components of `x` and its scores on them, with one upload for both.
     pub fn fit_transform<D: Data + ?Sized>(
         &self,

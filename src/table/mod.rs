@@ -11,6 +11,7 @@ pub use {
     encoder::Encoder,
     extract::Labels,
     read::ReadOptions,
+    roles::suggests_identifier,
     store::{Cells, Kind, Table},
 };
 

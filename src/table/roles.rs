@@ -40,6 +40,11 @@ pub(super) fn hint(name: &str) -> Hint {
     }
 }
 
+/// Whether a column's name, such as `id`, `order_no` or `index`, suggests that it names rows.
+pub fn suggests_identifier(name: &str) -> bool {
+    hint(name) != Hint::None
+}
+
 /// Whether a word reads as a date or a time of day, such as `2024-01-31`, `31.1.24`, `Jan 5, 2024` or `13:05`.
 pub(super) fn is_date(word: &str) -> bool {
     const MONTHS: &str =

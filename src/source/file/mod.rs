@@ -180,6 +180,16 @@ impl RowFile {
         Ok((classes, codes))
     }
 
+    /// A column of one [part](RowSource::parts) as text, such as identifiers; `None` for a missing value.
+    pub fn text(&self, name: &str, part: usize) -> Result<Vec<Option<String>>> {
+        let (column, parts, mut cells) = (self.positions(&[name])?[0], self.format.parts().len(), Vec::new());
+        if part >= parts {
+            return Err(Error::parameter("part", part, format!("the file has {parts} parts")));
+        }
+        self.format.cells(part, column, &mut |cell| cells.push(cell.map(|cell| cell.to_string())))?;
+        Ok(cells)
+    }
+
     /// A column of numbers, such as sample weights.
     pub fn numbers(&self, name: &str) -> Result<Vec<f64>> {
         let number = |(): &mut (), cell| match cell {
