@@ -1,6 +1,8 @@
 //! Every integration test, in one binary so that the engine is linked once.
 
 mod classifiers;
+#[cfg(feature = "cli")]
+mod cli;
 mod common;
 mod exact;
 mod files;

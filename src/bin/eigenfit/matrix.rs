@@ -1,0 +1,134 @@
+//! X, in memory or streamed, behind one type so that every command is written once.
+
+use std::ops::Range;
+
+use eigenfit::backend::{Passes, RowData};
+use eigenfit::source::{RowFile, Streamed};
+use eigenfit::{BlockVisitor, Data, Device, Error, Work};
+use ndarray::{Array2, ArrayView2, Axis, s};
+
+use crate::Outcome;
+
+/// About as many rows as a scatter plot draws.
+const SAMPLE: usize = 3600;
+
+pub enum Matrix {
+    Memory(Array2<f64>),
+    File(Streamed<RowFile>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Rows<'a> {
+    Memory(ArrayView2<'a, f64>),
+    File(&'a Streamed<RowFile>),
+}
+
+impl Matrix {
+    pub fn all(&self) -> Rows<'_> {
+        match self {
+            Self::Memory(x) => Rows::Memory(x.view()),
+            Self::File(file) => Rows::File(file),
+        }
+    }
+
+    /// These rows of a matrix in memory. A file cannot be cut, so weights must pick its rows.
+    pub fn part(&self, rows: Range<usize>) -> Rows<'_> {
+        match self {
+            Self::Memory(x) => Rows::Memory(x.slice(s![rows, ..])),
+            Self::File(_) => self.all(),
+        }
+    }
+}
+
+impl Rows<'_> {
+    /// Shows every block in order, with the number of its first row.
+    pub fn visit(
+        &self,
+        device: &Device,
+        mut visit: impl FnMut(usize, ArrayView2<'_, f64>) -> Outcome + Send,
+    ) -> Outcome {
+        let file = match self {
+            Self::Memory(x) => return visit(0, x.view()),
+            Self::File(file) => file,
+        };
+        let mut own = None;
+        let visited = file.visit(device, |first, x| {
+            visit(first, x).map_err(|error| {
+                own = Some(error);
+                Error::Cancelled
+            })
+        });
+        own.map_or_else(|| Ok(visited?), Err)
+    }
+
+    /// The numbers and values of a few thousand rows, spread evenly over those that are `eligible`.
+    pub fn sample(
+        &self,
+        device: &Device,
+        eligible: impl Fn(usize) -> bool + Sync,
+    ) -> Outcome<(Vec<usize>, Array2<f64>)> {
+        const GOLDEN: f64 = 0.618_033_988_749_895;
+        let (count, columns) = self.size();
+        let rate = SAMPLE as f64 / (0..count).filter(|&row| eligible(row)).count() as f64;
+        let (mut rows, mut values) = (Vec::new(), Array2::zeros((0, columns)));
+        self.visit(device, |first, x| {
+            // An irrational step cannot fall in with rows that repeat in a cycle.
+            for row in (first..first + x.nrows())
+                .filter(|&row| (row as f64 * GOLDEN).fract() < rate && eligible(row))
+            {
+                rows.push(row);
+                values.push(Axis(0), x.row(row - first))?;
+            }
+            Ok(())
+        })?;
+        Ok((rows, values))
+    }
+}
+
+impl Data for Rows<'_> {
+    type Element = f64;
+
+    fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> eigenfit::Result<Passes<'a>> {
+        match self {
+            Self::Memory(x) => x.passes(device, rows, work),
+            Self::File(file) => file.passes(device, rows, work),
+        }
+    }
+
+    fn size(&self) -> (usize, usize) {
+        match self {
+            Self::Memory(x) => x.dim(),
+            Self::File(file) => file.size(),
+        }
+    }
+
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, f64>) -> eigenfit::Result<()> {
+        match self {
+            Self::Memory(x) => visit(x.view()),
+            Self::File(file) => file.for_each_block(device, visit),
+        }
+    }
+}
+
+/// An error about X, in the table's terms. Row 0 of X was `first_row`.
+pub fn explain(
+    error: Error,
+    features: &[String],
+    first_row: usize,
+) -> Box<dyn std::error::Error + Send + Sync> {
+    match error {
+        Error::NonFinite { row, column } if column < features.len() => format!(
+            "column {:?} is missing or infinite in row {}; only a table in memory gets missing values filled",
+            features[column],
+            first_row + row
+        )
+        .into(),
+        Error::Overflow { column } if column < features.len() => {
+            format!("column {:?} holds values too large to compute with; rescale it", features[column]).into()
+        }
+        Error::Parameter { name, value, allowed } if name == "n_components" => {
+            format!("--components {value} is not possible here: {allowed}").into()
+        }
+        other => other.into(),
+    }
+}
