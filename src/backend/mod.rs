@@ -65,6 +65,11 @@ pub trait Backend: Send + Sync {
     fn materialise(&self, _view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
         Ok(None)
     }
+
+    /// A copy of some columns, if the backend can keep one.
+    fn select(&self, _columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
+        Ok(None)
+    }
 }
 
 impl<B: Backend + ?Sized> Backend for &B {
@@ -82,5 +87,9 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
         (**self).materialise(view)
+    }
+
+    fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
+        (**self).select(columns)
     }
 }

@@ -120,6 +120,13 @@ impl<'a> Passes<'a> {
         Ok(self.viewed(map))
     }
 
+    /// Passes over a copy of some columns, where the backend can keep one. They do not count as passes over X.
+    pub(crate) fn selected(&self, columns: &[usize]) -> Result<Option<Passes<'_>>> {
+        let backend = if self.view.is_none() { self.backend.select(columns)? } else { None };
+        let (precise, precision) = (self.precise, self.precision);
+        Ok(backend.map(|backend| Passes { counted: false, precise, precision, ..self.sibling(backend) }))
+    }
+
     /// Passes over a sample of these rows, on the host.
     pub(crate) fn over_sample<'b>(&self, sample: &'b Sample, census: &Census) -> Passes<'b> {
         let backend = Cpu::new(sample.x.view(), sample.row_data(census), self.host.simd);

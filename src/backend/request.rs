@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array2, s};
+use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, expect_count};
@@ -39,11 +39,6 @@ impl Affine {
     /// The map that applies `first`, then `self`.
     pub fn after(&self, first: &Affine) -> Affine {
         Affine { origin: first.origin.clone(), coef: self.coef.dot(&first.coef), bias: self.at(&first.bias) }
-    }
-
-    pub(crate) fn select(&self, outputs: Range<usize>) -> Affine {
-        let coef = self.coef.slice(s![outputs.clone(), ..]).to_owned();
-        Affine { origin: self.origin.clone(), coef, bias: self.bias[outputs].to_vec() }
     }
 
     pub(crate) fn check(&self, columns: usize) -> Result<()> {

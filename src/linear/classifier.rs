@@ -186,6 +186,7 @@ impl Classifier {
             l2: (1.0 - self.l1_ratio) / self.c,
             l1: self.l1_ratio / self.c,
             most_iterations: self.most_iterations,
+            start: None,
         }));
         positives.len()
     }

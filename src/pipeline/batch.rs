@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::Pipeline;
 use super::statistics::Statistics;
-use crate::backend::{Affine, Census, Passes, Weighting};
+use crate::backend::{Affine, Census, Moments, Passes, Weighting};
 use crate::linear::{Job, LinearModel, fit_batch};
 use crate::solver::linear::Units;
 use crate::{FittedPca, FittedScaler, Label, Pca, Result, StandardScaler};
@@ -58,15 +58,60 @@ type Family = (Option<StandardScaler>, Vec<usize>);
 impl<L: Label> Task<'_, L> {
     /// Gives each space to `visit`, which returns one result per member. Returns them by candidate, then set of rows.
     pub fn run<R: Send>(&self, visit: impl Fn(&Space<'_>) -> Result<Vec<R>> + Sync) -> Result<Vec<Vec<R>>> {
+        let apart = self.far_sets()?;
+        let together: Vec<usize> = (0..self.row_sets.len()).filter(|set| !apart.contains(set)).collect();
+        let mut results = if together.is_empty() { Vec::new() } else { self.run_sets(&together, &visit)? };
+        for set in apart {
+            results.extend(Task { passes: &self.passes.in_double(), ..*self }.run_sets(&[set], &visit)?);
+        }
+        results.sort_by_key(|(place, _)| *place);
+        let mut results = results.into_iter().map(|(_, result)| result);
+        Ok(self.candidates.iter().map(|_| results.by_ref().take(self.row_sets.len()).collect()).collect())
+    }
+
+    /// The sets whose rows may lie far from the median of all rows, which shared passes subtract.
+    ///
+    /// That median lies among the rows of any set that holds most of the weight. The other sets are measured.
+    fn far_sets(&self) -> Result<Vec<usize>> {
+        let weight = |set: &Weighting| self.census.class_weights(set).iter().sum::<f64>();
+        let total = self.census.weight.sum();
+        let (passes, mut all, mut far) = (self.passes.in_double(), None, Vec::new());
+        for (index, set) in self.row_sets.iter().enumerate() {
+            let kept = Weighting {
+                by_group: set.by_group.iter().map(|times| times.min(1.0)).collect(),
+                ..set.clone()
+            };
+            if weight(&kept) < 0.74 * total {
+                let all: &Moments = match &all {
+                    Some(all) => all,
+                    None => all.insert(passes.moments_of(&Weighting::default(), false)?),
+                };
+                let own = passes.moments_of(set, false)?;
+                // The median of all rows is within one of their deviations of their mean.
+                let squares =
+                    own.variance().into_iter().zip(all.variance()).zip(own.mean.iter().zip(&all.mean));
+                let mut squares = squares.map(|((own, all), (a, b))| (own, all + (a - b).powi(2)));
+                far.extend(squares.any(|(own, all)| all > 400.0 * own).then_some(index));
+            }
+        }
+        Ok(far)
+    }
+
+    /// The results for some sets of rows, each with its candidate and set.
+    fn run_sets<R: Send>(
+        &self,
+        sets: &[usize],
+        visit: &(impl Fn(&Space<'_>) -> Result<Vec<R>> + Sync),
+    ) -> Result<Vec<((usize, usize), R)>> {
         let (rows, columns) = (self.passes.rows(), self.passes.columns());
         let pcas = || self.candidates.iter().filter_map(|candidate| candidate.pca);
         let scales = self.candidates.iter().any(|candidate| candidate.scaler.is_some());
         // One scatter serves every fold, which can repay it where a single fit would iterate.
         let scatter = pcas().any(|pca| {
             pca.wants_scatter(rows, columns)
-                || (rows >= columns && columns <= 300 * self.row_sets.len() && self.row_sets.len() > 1)
+                || (rows >= columns && columns <= 300 * sets.len() && sets.len() > 1)
         });
-        let statistics = Statistics::new(self.passes, self.row_sets, scales, scatter)?;
+        let statistics = Statistics::new(self.passes, self.row_sets, sets, scales, scatter)?;
         let fit = |passes: &Passes<'_>, basis: Option<&Affine>, prepared: Vec<Prepared>| {
             let space = Space { passes, basis, members: self.classify(passes, prepared)? };
             let places = space.members.iter().map(|member| (member.steps.candidate, member.steps.rows));
@@ -75,17 +120,15 @@ impl<L: Label> Task<'_, L> {
         let (plain, reduced) = (self.families(false), self.families(true));
         let mut results = Vec::new();
         if !plain.is_empty() {
-            let prepared =
-                (0..self.row_sets.len()).flat_map(|set| plain.iter().map(move |family| (set, family)));
+            let prepared = sets.iter().flat_map(|&set| plain.iter().map(move |family| (set, family)));
             results = fit(
                 self.passes,
                 None,
                 prepared.flat_map(|(set, family)| self.scale(set, family, &statistics)).collect(),
             )?;
         }
-        let spaces: Vec<_> = (0..self.row_sets.len())
-            .flat_map(|set| reduced.iter().map(move |family| (set, family)))
-            .collect();
+        let spaces: Vec<_> =
+            sets.iter().flat_map(|&set| reduced.iter().map(move |family| (set, family))).collect();
         let widest =
             pcas().map(|pca| pca.n_components().unwrap_or(columns)).max().unwrap_or(1).clamp(1, columns);
         let at_once = ((rows * columns / 2).clamp(SCORE_VALUES.0, SCORE_VALUES.1)
@@ -106,9 +149,7 @@ impl<L: Label> Task<'_, L> {
                 results.extend(found?);
             }
         }
-        results.sort_by_key(|(place, _)| *place);
-        let mut results = results.into_iter().map(|(_, result)| result);
-        Ok(self.candidates.iter().map(|_| results.by_ref().take(self.row_sets.len()).collect()).collect())
+        Ok(results)
     }
 
     fn families(&self, with_pca: bool) -> Vec<Family> {

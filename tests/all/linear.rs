@@ -227,9 +227,9 @@ fn more_columns_than_rows_reach_the_optimum() {
 /// Too wide for any Hessian. Repeating each column m times, divided by √m, leaves an L2 optimum as it was.
 #[test]
 fn very_wide_fits_equal_their_narrow_equivalent() {
-    let (narrow, labels) = Synthetic::new(80, 50).classes(3).labelled::<f64>();
-    let wide = Array2::from_shape_fn((80, 5000), |(row, j)| narrow[[row, j % 50]] / 10.0);
-    let padded = concatenate![Axis(1), narrow, noise(80, 4950, 4) * 1e-3];
+    let (narrow, labels) = Synthetic::new(200, 50).classes(3).labelled::<f64>();
+    let wide = Array2::from_shape_fn((200, 5000), |(row, j)| narrow[[row, j % 50]] / 10.0);
+    let padded = concatenate![Axis(1), narrow, noise(200, 4950, 4) * 1e-3];
     let lasso = |spec: Spec| Spec { l1_ratio: 1.0, ..spec };
     for (spec, x) in [
         (Spec::LOGISTIC, &wide),

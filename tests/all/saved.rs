@@ -51,7 +51,11 @@ fn a_version_1_file_opens_whole() {
     assert!(model.scaler().is_some() && model.pca().is_some() && file.encoder.is_some());
     let x = array![[6.0, 3.0, 4.8, 1.8]];
     assert_eq!(model.predict(&Device::cpu(), &x).unwrap(), [AnyLabel::Text("virginica".into())]);
-    assert_close(model.probabilities(&Device::cpu(), &x).unwrap().row(0), &[0.004294200402, 0.393768489044, 0.601937310553], 1e-9);
+    assert_close(
+        model.probabilities(&Device::cpu(), &x).unwrap().row(0),
+        &[0.004294200402, 0.393768489044, 0.601937310553],
+        1e-9,
+    );
 }
 
 #[test]

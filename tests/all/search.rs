@@ -126,6 +126,24 @@ fn held_out_rows_cannot_influence_a_folds_model() {
 }
 
 #[test]
+fn a_fold_that_holds_most_rows_out_is_blind_to_them_too() {
+    let (mut x, labels) = Synthetic::new(900, 5).raw(true).labelled::<f32>();
+    x.column_mut(4).fill(14.62);
+    let known = x.slice(s![..200, ..]).to_owned();
+    x.slice_mut(s![200.., ..]).mapv_inplace(|v| v + 1e12);
+    let early = Split { train: (0..200).collect(), test: (200..900).collect() };
+    let search = GridSearch::new(candidates()).folds(vec![early]).keep_fold_models(true);
+    for device in devices() {
+        let found = search.clone().choose(Rule::custom(|_| 2)).fit(&device, &x, &labels).unwrap();
+        for (pipeline, models) in candidates().iter().zip(&found.fold_models) {
+            let alone = pipeline.fit(&Device::cpu(), &known, &labels[..200]).unwrap();
+            assert_close(&[models[0].convergence().objective], &[alone.convergence().objective], 3e-6);
+            assert_close(models[0].coefficients(), alone.coefficients(), 1e-2);
+        }
+    }
+}
+
+#[test]
 fn scores_are_the_metrics_of_the_folds_models() {
     let (x, labels) = Synthetic::new(300, 4).labelled::<f64>();
     let (splits, cpu) = (folds(0, &labels), Device::cpu());

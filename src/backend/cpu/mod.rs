@@ -23,17 +23,18 @@ mod scatter;
 mod transpose;
 mod vector;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use level::SimdLevel;
+use rayon::prelude::*;
 
 use self::job::Job;
 use self::panel::Source;
 use super::frame::{Frame, probe_rows};
 use super::tree::steps;
-use super::{Affine, Backend, Info, Loss, Pass, Reply, Request, RowData};
+use super::{Affine, Backend, Info, Loss, Pass, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
-use crate::real::{Precision, Real, Values, View};
+use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
 
 /// The least size of a slab of mapped rows, in bytes.
 const MAPPED_SLAB: usize = 16 << 20;
@@ -43,6 +44,9 @@ enum Matrix<'a> {
     Owned(Values),
 }
 
+/// A fold's factors by group, and its own frame if it needs one.
+type FoldFrame = (Vec<f64>, Option<Arc<Frame>>);
+
 pub(crate) struct Cpu<'a> {
     matrix: Matrix<'a>,
     data: RowData<'a>,
@@ -50,6 +54,7 @@ pub(crate) struct Cpu<'a> {
     frame: OnceLock<Frame>,
     /// Set once the rows of weight 0 are known to be finite.
     skipped_are_finite: OnceLock<()>,
+    last_fold: Mutex<Option<FoldFrame>>,
 }
 
 impl<'a> Cpu<'a> {
@@ -62,7 +67,14 @@ impl<'a> Cpu<'a> {
     }
 
     fn over(matrix: Matrix<'a>, data: RowData<'a>, simd: SimdLevel) -> Self {
-        Self { matrix, data, simd, frame: OnceLock::new(), skipped_are_finite: OnceLock::new() }
+        Self {
+            matrix,
+            data,
+            simd,
+            frame: OnceLock::new(),
+            skipped_are_finite: OnceLock::new(),
+            last_fold: Mutex::default(),
+        }
     }
 
     fn x(&self) -> View<'_> {
@@ -78,6 +90,33 @@ impl<'a> Cpu<'a> {
             let frame = Frame::of(self.x(), &self.data);
             self.frame.get_or_init(|| frame)
         })
+    }
+
+    /// A frame among the rows that a pass keeps, if those are too few to hold the median of all.
+    fn own_frame(&self, pass: &Pass) -> Option<Arc<Frame>> {
+        let weighting = match pass {
+            Pass::Moments { weightings, .. } | Pass::Scatter(weightings) => &weightings[..],
+            Pass::Gradient(batch) | Pass::Curvature { batch, .. } => &batch.weightings[..],
+            _ => &[],
+        };
+        let by_group = &weighting.first()?.by_group;
+        if !by_group.contains(&0.0) || weighting.iter().any(|other| other.by_group != *by_group) {
+            return None;
+        }
+        let last = || self.last_fold.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, frame)) = last().as_ref().filter(|(known, _)| known == by_group) {
+            return frame.clone();
+        }
+        let (rows, fold) = (self.x().dim().0, Weighting { by_group: by_group.clone(), by_class: Vec::new() });
+        let probes = probe_rows(rows, self.data.weights);
+        let kept = probes.iter().filter(|&&row| self.data.weighted(row, &fold) > 0.0).count();
+        let frame = (2 * kept <= probes.len() + 2).then(|| {
+            let mut weights = vec![0.0; rows];
+            self.data.fill_weights(0, &fold, 1.0, &mut weights);
+            Arc::new(Frame::of(self.x(), &RowData { weights: Some(&weights), ..self.data }))
+        });
+        *last() = Some((fold.by_group, frame.clone()));
+        frame
     }
 
     /// Maps `x`, which is some of the rows.
@@ -105,14 +144,16 @@ impl<'a> Cpu<'a> {
                 self.skipped_are_finite.get_or_init(|| ());
             }
         }
+        let own = self.own_frame(pass);
+        let frame = own.as_deref().unwrap_or_else(|| self.frame());
         let first = precision.pick(Self::sum::<f32> as fn(_, _, _) -> _, Self::sum::<f64>);
-        if let Some(reply) = first(self, pass, self.frame())? {
+        if let Some(reply) = first(self, pass, frame)? {
             return Ok(reply);
         }
         match x.blame(allow_nan) {
             // Finite `f32` values overflow only `f32` arithmetic.
             error @ Error::Overflow { .. } if precision == Precision::Single => {
-                self.sum::<f64>(pass, self.frame())?.ok_or(error)
+                self.sum::<f64>(pass, frame)?.ok_or(error)
             }
             error => Err(error),
         }
@@ -220,5 +261,16 @@ impl Backend for Cpu<'_> {
             skipped_are_finite: ().into(),
             ..Cpu::over(Matrix::Owned(mapped), self.data, self.simd)
         })))
+    }
+
+    fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
+        let narrow = either!(self.x(), x => {
+            let mut narrow = zeros(x.nrows(), columns.len())?;
+            flat_mut(&mut narrow).par_chunks_mut(columns.len().max(1)).enumerate().with_min_len(64).for_each(|(row, out)| {
+                out.iter_mut().zip(columns).for_each(|(out, &j)| *out = x[[row, j]]);
+            });
+            Real::wrap(narrow)
+        });
+        Ok(Some(Box::new(Cpu::owning(narrow, self.data, self.simd))))
     }
 }

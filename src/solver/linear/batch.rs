@@ -1,14 +1,16 @@
 //! Runs the passes that a batch of models asks for, each once for all the models that need it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use rayon::prelude::*;
 
 use super::curvature;
 use super::descent::{Descent, Need, Stage};
 use super::finish::finish;
-use super::ladder::{Form, pass_cost};
-use super::objective::batch;
+use super::ladder::{Form, ladder, pass_cost};
+use super::objective::{Objective, batch};
+use super::sketch::Sketch;
 use super::survey::Survey;
 use super::*;
 use crate::backend::{Census, Passes};
@@ -25,21 +27,64 @@ struct Driver<'a> {
     sample: Option<Passes<'a>>,
     survey: &'a Survey<'a>,
     problems: &'a Problems,
+    /// By weighting, for the models in flight.
+    sketches: BTreeMap<usize, Option<Arc<Sketch>>>,
 }
 
 /// Fits every model. Call it inside [`Passes::install`].
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
-    let survey = Survey::new(passes, census)?;
-    let sample = survey.sample.as_ref().map(|sample| passes.over_sample(sample, census));
-    let driver = Driver { passes, sample, survey: &survey, problems };
+    let survey = Survey::new(passes, census, &problems.weightings)?;
+    let alone = |problem: &Problem| {
+        let starts_on_diagonal =
+            || ladder(&Objective::new(problem, problems, &survey), &survey, problems.models.len()).1 == 0;
+        if problem.l1 > 0.0 && starts_on_diagonal() {
+            working::solve(passes, &survey, problems, problem)
+        } else {
+            Ok(None)
+        }
+    };
+    let mut found = Vec::new();
+    // A working set holds up to a quarter of X.
+    for some in problems.models.chunks(2) {
+        found.extend(some.par_iter().map(alone).collect::<Result<Vec<_>>>()?);
+    }
+    let left =
+        problems.models.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(problem, _)| problem);
+    let mut together = in_waves(passes, &survey, problems, left.collect())?.into_iter();
+    Ok(found.into_iter().filter_map(|found| found.or_else(|| together.next())).collect())
+}
+
+/// [`solve`] on all columns.
+pub(super) fn solve_directly(
+    passes: &Passes<'_>,
+    census: &Census,
+    problems: &Problems,
+) -> Result<Vec<Solution>> {
+    in_waves(
+        passes,
+        &Survey::new(passes, census, &problems.weightings)?,
+        problems,
+        problems.models.iter().collect(),
+    )
+}
+
+fn in_waves(
+    passes: &Passes<'_>,
+    survey: &Survey<'_>,
+    problems: &Problems,
+    models: Vec<&Problem>,
+) -> Result<Vec<Solution>> {
+    let sample = survey.sample.as_ref().map(|sample| passes.over_sample(sample, survey.census));
+    let mut driver = Driver { passes, sample, survey, problems, sketches: BTreeMap::new() };
     let inflation = survey.sample.as_ref().map_or(1.0, |sample| sample.inflation);
     let stage = Stage { sample_rows: None, inflation, precision: passes.precision() };
     let (mut solutions, mut wave, mut entries) = (Vec::new(), Vec::new(), 0.0);
-    for (index, problem) in problems.models.iter().enumerate() {
-        let model = Descent::new(problem, problems, &survey, stage);
+    for (index, problem) in models.iter().enumerate() {
+        let model = Descent::new(problem, problems, survey, stage);
         entries += model.rung().entries + 60.0 * model.trial.len() as f64;
         wave.push(model);
-        if entries >= KEPT_ENTRIES || index + 1 == problems.models.len() {
+        if entries >= KEPT_ENTRIES || index + 1 == models.len() {
+            driver.sketch(&wave)?;
             solutions.extend(driver.solve(std::mem::take(&mut wave), stage)?);
             entries = 0.0;
         }
@@ -53,6 +98,24 @@ fn grain(models: &[&mut Descent]) -> usize {
 }
 
 impl Driver<'_> {
+    /// Sketches the covariance for the smooth models that start without a Hessian.
+    fn sketch(&mut self, models: &[Descent]) -> Result<()> {
+        let mut earlier = std::mem::take(&mut self.sketches);
+        for model in
+            models.iter().filter(|model| model.rung().form == Form::Diagonal && model.objective.is_smooth())
+        {
+            let (index, weightings) = (model.objective.target.weighting, &self.problems.weightings);
+            if let Entry::Vacant(entry) = self.sketches.entry(index) {
+                self.survey.measure(self.passes, weightings)?;
+                entry.insert(match earlier.remove(&index) {
+                    Some(known) => known,
+                    None => Sketch::new(self.passes, self.survey, weightings, index)?.map(Arc::new),
+                });
+            }
+        }
+        Ok(())
+    }
+
     fn solve(&self, mut models: Vec<Descent>, stage: Stage) -> Result<Vec<Solution>> {
         let sampled = models.iter().any(|model| model.rung().on_sample);
         if sampled && self.survey.sparse.contains(&true) {
@@ -62,7 +125,7 @@ impl Driver<'_> {
             let rows = sample.rows() as f64;
             // With fewer rows per feature, a sample's optimum is no nearer than the start.
             let gains = |model: &&mut Descent| {
-                model.rung().on_sample && rows >= 20.0 * model.objective.columns as f64
+                model.unmoved && model.rung().on_sample && rows >= 20.0 * model.objective.columns as f64
             };
             let mut warmed: Vec<&mut Descent> = models.iter_mut().filter(gains).collect();
             warmed.iter_mut().for_each(|model| model.enter(Stage { sample_rows: Some(rows), ..stage }));
@@ -146,9 +209,11 @@ impl Driver<'_> {
     fn diagonals(&self, passes: &Passes<'_>, models: &mut [&mut Descent]) -> Result<()> {
         self.survey.measure(passes, &self.problems.weightings)?;
         models.par_iter_mut().for_each(|model| {
-            let moments = self.survey.moments(model.objective.target.weighting).expect("measured above");
+            let (objective, index) = (&model.objective, model.objective.target.weighting);
+            let moments = self.survey.moments(index).expect("measured above");
+            let sketch = self.sketches.get(&index).and_then(Option::as_ref).filter(|_| objective.is_smooth());
             model.take_curvature(
-                curvature::diagonal(&model.objective, moments, model.progress()),
+                curvature::diagonal(objective, moments, sketch, model.progress()),
                 &self.survey.spread,
             );
         });

@@ -4,18 +4,20 @@ use ndarray::{Array2, s};
 
 use super::ladder::Form;
 use super::objective::Objective;
-use super::survey::Survey;
+use super::sketch::Sketch;
+use super::survey::{Columns, Survey};
 use super::*;
 use crate::backend::Scatter;
 
 /// The curvature among the parameters of one or more consecutive outputs.
 pub(super) enum Block {
     Dense(Array2<f64>),
-    /// Σ diagonalⱼ·wⱼ² + weight·(c + mean·w)², for one output.
+    /// Σ diagonalⱼ·wⱼ² + weight·((c + mean·w)² + ‖sketch.top·w‖²), for one output.
     Diagonal {
         weight: f64,
         mean: Vec<f64>,
         diagonal: Vec<f64>,
+        sketch: Option<Arc<Sketch>>,
     },
 }
 
@@ -65,7 +67,7 @@ pub(super) fn dense(
     } else {
         parts.collect()
     };
-    if let Some((_, variance)) = survey.moments(objective.target.weighting).filter(|_| sampled) {
+    if let Some(Columns { variance, .. }) = survey.moments(objective.target.weighting).filter(|_| sampled) {
         // A sparse column that the sample missed would otherwise take a step that only the penalty limits.
         for block in &mut blocks {
             for first in (0..block.nrows()).step_by(side) {
@@ -79,18 +81,25 @@ pub(super) fn dense(
     blocks.into_iter().map(Block::Dense).collect()
 }
 
-/// A diagonal Hessian from the column variances. `progress` is the objective over that at the start.
+/// A Hessian from the column variances and a sketch. `progress` is the objective over that at the start.
 pub(super) fn diagonal(
     objective: &Objective,
-    (mean, variance): &(Vec<f64>, Vec<f64>),
+    Columns { mean, variance, .. }: &Columns,
+    sketch: Option<&Arc<Sketch>>,
     progress: f64,
 ) -> Vec<Block> {
+    let variance = sketch.map_or(variance, |sketch| &sketch.rest);
     let block = |share: &f64| {
         let per_row =
             if objective.loss == Loss::SquaredHinge { 2.0 } else { (share * (1.0 - share)).max(1e-12) };
         let weight = objective.weight * per_row * progress.clamp(1e-12, 1.0);
         let diagonal = variance[..objective.columns].iter().map(|variance| weight * variance).collect();
-        Block::Diagonal { weight, mean: mean[..objective.columns].to_vec(), diagonal }
+        Block::Diagonal {
+            weight,
+            mean: mean[..objective.columns].to_vec(),
+            diagonal,
+            sketch: sketch.cloned(),
+        }
     };
     objective.shares.iter().map(block).collect()
 }

@@ -73,7 +73,12 @@ impl Descent {
     pub fn new(problem: &Problem, problems: &Problems, survey: &Survey<'_>, stage: Stage) -> Self {
         let objective = Objective::new(problem, problems, survey);
         let (rungs, level) = ladder(&objective, survey, problems.models.len());
-        let (trial, start_value) = objective.start();
+        let (cold, start_value) = objective.start();
+        let warm =
+            problem.start.as_ref().map(|start| objective.parameters(&start.0, &start.1, &survey.origin));
+        // A warm start belongs to a working set, which was chosen to fit a Hessian.
+        let level = if warm.is_some() { level.max(1).min(rungs.len() - 1) } else { level };
+        let (unmoved, trial) = (warm.is_none(), warm.unwrap_or(cold));
         Self {
             objective,
             need: Need::Gradient,
@@ -81,7 +86,7 @@ impl Descent {
             trial,
             precise: false,
             iterations: 0,
-            unmoved: true,
+            unmoved,
             rungs,
             level,
             most_iterations: problem.most_iterations,
@@ -331,7 +336,7 @@ impl Descent {
         let hinge = self.objective.loss == Loss::SquaredHinge;
         let doubtful =
             rung.form != Form::Diagonal && (self.is_stale() || (hinge && self.fallen > 1e3 * self.goal()));
-        if doubtful && rung.cost <= 0.5 * self.spent[2] {
+        if doubtful && rung.cost <= if hinge { 0.5 } else { 0.2 } * self.spent[2] {
             return Some(Need::Curvature);
         }
         if self.last_length < 1.0 && gap > 1e-4 * self.goal() {

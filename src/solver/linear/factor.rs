@@ -1,11 +1,12 @@
 //! The inverse of one block of a Hessian, restricted to steps that keep the intercept's constraint.
 
-use ndarray::Array2;
+use ndarray::{Array2, aview1, s};
 
 use super::curvature::Block;
 use super::objective::Objective;
+use super::sketch::Sketch;
 use super::*;
-use crate::solver::dense::Cholesky;
+use crate::solver::dense::{Cholesky, product};
 
 /// A Cholesky factor of a matrix whose entries are only known to some relative `noise`.
 pub(super) struct Damped {
@@ -36,7 +37,7 @@ impl Damped {
 
 enum Inverse {
     Dense(Cholesky),
-    Diagonal { weight: f64, mean: Vec<f64>, diagonal: Vec<f64> },
+    Diagonal { weight: f64, mean: Vec<f64>, diagonal: Vec<f64>, woodbury: Option<(Arc<Sketch>, Cholesky)> },
 }
 
 pub(super) struct Factor {
@@ -51,8 +52,14 @@ impl Factor {
     pub fn new(block: Block, objective: &Objective, noise: f64) -> Option<Self> {
         let side = objective.columns + 1;
         let (inverse, outputs, blur) = match block {
-            Block::Diagonal { weight, mean, diagonal } => {
-                (Inverse::Diagonal { weight, mean, diagonal }, 1, 1.0)
+            Block::Diagonal { weight, mean, diagonal, sketch } => {
+                let woodbury = sketch.and_then(|sketch| {
+                    let top = sketch.top.slice(s![.., ..objective.columns]);
+                    let core = product((&top / &aview1(&diagonal)).view(), top.t())
+                        + Array2::<f64>::eye(top.nrows()) / weight;
+                    Some((sketch, Damped::new(core, 1e-15)?.cholesky))
+                });
+                (Inverse::Diagonal { weight, mean, diagonal, woodbury }, 1, 1.0)
             }
             Block::Dense(matrix) => {
                 let outputs = matrix.nrows() / side;
@@ -90,11 +97,21 @@ impl Factor {
                 let outputs = vector.chunks_exact_mut(stride).zip(packed.chunks_exact(side));
                 outputs.for_each(|(output, packed)| output[..side].copy_from_slice(packed));
             }
-            Inverse::Diagonal { weight, mean, diagonal } => {
+            Inverse::Diagonal { weight, mean, diagonal, woodbury } => {
                 let (c, w) = vector[..side].split_at_mut(1);
                 w.iter_mut()
                     .zip(mean.iter().zip(diagonal))
                     .for_each(|(w, (mean, d))| *w = (*w - mean * c[0]) / d);
+                if let Some((sketch, core)) = woodbury {
+                    let rows = || sketch.top.as_slice().unwrap_or_default().chunks_exact(sketch.top.ncols());
+                    let mut along: Vec<f64> = rows().map(|row| dot(&row[..w.len()], w)).collect();
+                    core.solve(&mut along);
+                    let mut excess = vec![0.0; w.len()];
+                    rows().zip(&along).for_each(|(row, along)| add_scaled(&mut excess, *along, row));
+                    w.iter_mut()
+                        .zip(excess.iter().zip(diagonal))
+                        .for_each(|(w, (excess, d))| *w -= excess / d);
+                }
                 c[0] = c[0] / weight - dot(mean, w);
             }
         }

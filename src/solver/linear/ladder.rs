@@ -15,7 +15,7 @@ const LOSS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Form {
-    /// Column variances only.
+    /// Column variances, with a low-rank sketch of the covariance.
     Diagonal,
     /// One matrix per class of a softmax.
     Blocks,
@@ -73,7 +73,7 @@ pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) 
             rungs.push(next);
         }
     }
-    // A diagonal needs tens to hundreds of passes on correlated columns, so a Hessian is worth 25 from the start.
+    // The first rung needs tens of passes on correlated columns, so a Hessian is worth 25 from the start.
     let pass = pass_cost(objective, survey.rows, models);
     let mut start = usize::from(rungs.get(1).is_some_and(|rung| rung.cost <= 25.0 * pass));
     let cheap = |rung: &Rung, start: &Rung| rung.on_sample == start.on_sample && rung.cost <= 2.0 * pass;

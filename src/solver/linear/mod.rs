@@ -15,8 +15,10 @@ mod line;
 mod metric;
 mod objective;
 mod proximal;
+mod sketch;
 mod survey;
 mod variances;
+mod working;
 
 use std::fmt;
 use std::sync::Arc;
@@ -84,6 +86,8 @@ pub(crate) struct Problem {
     pub l2: f64,
     pub l1: f64,
     pub most_iterations: usize,
+    /// The map and the intercepts of a nearby solution.
+    pub start: Option<Arc<(Affine, Vec<f64>)>>,
 }
 
 /// Models with one loss, over one matrix.

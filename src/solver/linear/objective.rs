@@ -169,6 +169,17 @@ impl Objective {
         }
     }
 
+    /// The inverse of [`Objective::model`].
+    pub fn parameters(&self, map: &Affine, intercept: &[f64], origin: &[f64]) -> Vec<f64> {
+        let mut theta = Vec::with_capacity(self.outputs() * self.stride());
+        for ((c, row), &b) in map.at(origin).into_iter().zip(map.coef.rows()).zip(intercept) {
+            theta.push(c);
+            theta.extend(row.iter().take(self.columns));
+            theta.push(if self.is_constrained() { b } else { 0.0 });
+        }
+        theta
+    }
+
     /// The decision values and the intercepts that `theta` stands for.
     pub fn model(&self, theta: &[f64], origin: &[f64]) -> (Affine, Vec<f64>) {
         let mut map = batch(&[(self, theta)], origin, &[]).map;

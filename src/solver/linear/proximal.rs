@@ -45,7 +45,7 @@ fn position(objective: &Objective, theta: &[f64]) -> Vec<f64> {
 }
 
 /// A gradient over u.
-fn slope(objective: &Objective, gradient: &[f64]) -> Vec<f64> {
+pub(super) fn slope(objective: &Objective, gradient: &[f64]) -> Vec<f64> {
     let mut out = position(objective, gradient);
     if objective.is_constrained() {
         for (out, output) in
@@ -64,7 +64,7 @@ impl Quadratic {
         let reach =
             if objective.is_constrained() { objective.reach.clone() } else { vec![0.0; objective.columns] };
         let part = |block: Block| match block {
-            Block::Diagonal { weight, mean, mut diagonal } => {
+            Block::Diagonal { weight, mean, mut diagonal, .. } => {
                 diagonal.insert(0, objective.ridge[side]);
                 let tilt =
                     [1.0].into_iter().chain(difference(&mean, &reach)).map(|v| v * weight.sqrt()).collect();

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rayon::prelude::*;
 
 use super::*;
-use crate::backend::{Census, Passes, Sample};
+use crate::backend::{Census, Moments, Passes, Sample};
 use crate::error::Result;
 
 /// A sample holds at most this many values, and at most a quarter of X.
@@ -23,8 +23,17 @@ pub(super) struct Survey<'a> {
     pub spread: Vec<f64>,
     /// Columns that mostly hold one value, which a sample can miss.
     pub sparse: Vec<bool>,
-    /// For each weighting, each column's mean and variance over all rows.
-    moments: OnceLock<Vec<(Vec<f64>, Vec<f64>)>>,
+    /// One per weighting.
+    moments: OnceLock<Vec<Columns>>,
+}
+
+/// Each column's moments over all rows.
+pub(super) struct Columns {
+    /// From the origin.
+    pub mean: Vec<f64>,
+    pub variance: Vec<f64>,
+    /// Where the variance was lowered, since an outlier adds no curvature once the model has moved.
+    pub capped: Vec<bool>,
 }
 
 /// How many rows to sample, if any: enough for a Hessian within about a tenth of the true one.
@@ -62,23 +71,29 @@ fn describe(values: &mut [f64]) -> (f64, f64, bool) {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(passes: &Passes<'_>, census: &'a Census) -> Result<Self> {
+    pub fn new(passes: &Passes<'_>, census: &'a Census, weightings: &[Weighting]) -> Result<Self> {
         let (rows, columns) = (census.rows.sum() as f64, passes.columns());
         let probes: usize = if columns > 1024 { 19 } else { 63 };
         let size = sample_size(rows, columns as f64, census.rows.ncols() as f64);
         let drawn = passes.sample(rates(census, size.unwrap_or(probes as f64)))?;
         let x = drawn.x.view();
-        let step = (x.dim().0 / probes).max(1);
+        // Rows that every model holds out say nothing about where the others lie.
+        let used =
+            |&row: &usize| weightings.iter().any(|w| w.factor(drawn.groups[row], drawn.labels[row]) > 0.0);
+        let probed: Vec<usize> = (0..x.dim().0).filter(used).collect();
+        let probed: Vec<usize> = probed.iter().copied().step_by((probed.len() / probes).max(1)).collect();
         let column = |values: &mut Vec<f64>, j: usize| {
             values.clear();
-            // The first pass over all rows names a non-finite value by its place.
-            values.extend((0..x.dim().0).step_by(step).map(|row| x.get(row, j)).filter(|v| v.is_finite()));
+            values.extend(probed.iter().map(|&row| x.get(row, j)));
             let (median, spread, sparse) = describe(values);
             (median, (spread, sparse))
         };
-        let (origin, (spread, sparse)) =
+        let (mut origin, (spread, sparse)) =
             (0..columns).into_par_iter().with_min_len(256).map_init(Vec::new, column).unzip();
-        let usable = size.is_some() && x.dim().0 > columns && x.find(|v| !v.is_finite()).is_none();
+        if probed.len() < 3 {
+            origin = passes.moments_of(&weightings[0], false)?.mean;
+        }
+        let usable = size.is_some() && x.dim().0 > columns;
         Ok(Self {
             census,
             rows,
@@ -94,19 +109,20 @@ impl<'a> Survey<'a> {
     pub fn measure(&self, passes: &Passes<'_>, weightings: &[Weighting]) -> Result<()> {
         if self.moments.get().is_none() {
             let all = passes.moments(weightings.to_vec(), false)?;
-            let capped = |variance: Vec<f64>| {
-                // An outlier adds no curvature once the model has moved.
-                variance.iter().zip(&self.spread).map(|(v, spread)| v.min(100.0 * spread * spread)).collect()
+            let columns = |moments: Moments| {
+                let cap = |(variance, spread): (f64, &f64)| {
+                    (variance.min(100.0 * spread * spread), variance > 100.0 * spread * spread)
+                };
+                let (variance, capped) = moments.variance().into_iter().zip(&self.spread).map(cap).unzip();
+                Columns { mean: difference(&moments.mean, &self.origin), variance, capped }
             };
-            self.moments.get_or_init(|| {
-                all.into_iter().map(|m| (difference(&m.mean, &self.origin), capped(m.variance()))).collect()
-            });
+            self.moments.get_or_init(|| all.into_iter().map(columns).collect());
         }
         Ok(())
     }
 
-    /// Each column's mean, from the origin, and variance, once [`Survey::measure`] has run.
-    pub fn moments(&self, weighting: usize) -> Option<&(Vec<f64>, Vec<f64>)> {
+    /// The moments under a weighting, once [`Survey::measure`] has run.
+    pub fn moments(&self, weighting: usize) -> Option<&Columns> {
         self.moments.get().map(|all| &all[weighting])
     }
 }

@@ -122,7 +122,9 @@ impl Options {
         let software = device.adapter().is_some_and(|adapter| adapter.is_software());
         let tall = (self.rows.unwrap_or(if software { 20_000 } else { 1_000_000 }), self.columns);
         let wide = (self.wide_rows.unwrap_or(if software { 500 } else { 10_000 }), self.wide_columns);
-        for ((rows, columns), mut cases) in [(tall, cases::tall(self.columns as usize)), (wide, cases::wide())] {
+        for ((rows, columns), mut cases) in
+            [(tall, cases::tall(self.columns as usize)), (wide, cases::wide())]
+        {
             cases.retain(|case| case.name.contains(&self.only));
             if cases.is_empty() {
                 continue;
