@@ -26,6 +26,7 @@ __all__ = [
     "fit_scaler",
     "run_pass",
     "search",
+    "synthetic",
 ]
 
 _Path: TypeAlias = str | PathLike[str]
@@ -107,3 +108,8 @@ def search(
     choose: Callable[[dict[str, Any]], int | None],
 ) -> Model | None: ...
 def run_pass(rows: Rows, place: Place, request: bytes) -> bytes: ...
+
+def synthetic(
+    rows: int, columns: int, classes: int, raw: bool
+) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:
+    """Rows and labels from the generator of the Rust benchmarks."""

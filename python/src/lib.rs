@@ -8,6 +8,7 @@ mod model;
 mod remote;
 mod rows;
 mod settings;
+mod synthetic;
 
 #[pyo3::pymodule]
 mod _native {
@@ -19,5 +20,6 @@ mod _native {
         remote::run_pass,
         rows::encode_labels,
         settings::adapters,
+        synthetic::synthetic,
     };
 }
