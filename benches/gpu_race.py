@@ -115,7 +115,11 @@ ROWS = [
 def race(scale: float, only: str) -> None:
     if not has_card():
         print("\nPyTorch has no card here, so this is a rehearsal: its figures say nothing about a GPU.")
-    print("\n| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n" + "|---" * 7 + "|")
+    print(
+        "\n| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n"
+        + "|---" * 7
+        + "|"
+    )
     for case, full, columns, method, agreement, target in ROWS:
         if not re.search(only, case):
             continue
@@ -123,7 +127,9 @@ def race(scale: float, only: str) -> None:
         lines = ours(case, rows, columns)
         line, peer = lines[case], Peer(rows, columns)
         # An iterative peer gets the least effort that reaches our answer.
-        efforts = [()] if method in ("gradient", "scatter") else [(e,) for e in (1, 2, 3, 4, 6, 8, 12, 16, 32)]
+        efforts = (
+            [()] if method in ("gradient", "scatter") else [(e,) for e in (1, 2, 3, 4, 6, 8, 12, 16, 32)]
+        )
         calls = (lambda e=effort, run=getattr(peer, method): run(*e) for effort in efforts)  # noqa: B008
         expected = np.array(line["figures"])
         call = next((call for call in calls if relative(np.asarray(call()), expected) <= agreement), None)

@@ -110,8 +110,12 @@ def chart(results: list[Result], path: Path) -> None:
 def race_on_cpu(arguments: argparse.Namespace) -> None:
     names = ["eigenfit", "scikit-learn", "scikit-learn-intelex", "numpy"]
     installed = {d.name: d.version for d in metadata.distributions()}
-    print(", ".join(f"{name} {installed.get(name, 'absent')}" for name in names), f"on {os.cpu_count()} cores")
-    print("\n| Workload | Seconds | Fastest peer | Seconds | Ratio | Target | Error | Peer's | Added MiB / X |")
+    print(
+        ", ".join(f"{name} {installed.get(name, 'absent')}" for name in names), f"on {os.cpu_count()} cores"
+    )
+    print(
+        "\n| Workload | Seconds | Fastest peer | Seconds | Ratio | Target | Error | Peer's | Added MiB / X |"
+    )
     print("|---" * 9 + "|")
     results = []
     for workload in beyond(arguments.scale) if arguments.beyond else table(arguments.scale):

@@ -1,4 +1,17 @@
 //! PCA and linear classifiers on any GPU or a tuned CPU path.
+//!
+//! Settings such as [`Pca`], [`LogisticRegression`], [`LinearSvc`], [`Pipeline`] and [`GridSearch`] have a `fit` that
+//! takes a [`Device`] and any [`Data`], and returns a fitted model of plain host data.
+//!
+//! ```
+//! use eigenfit::prelude::*;
+//!
+//! let (x, labels) = eigenfit::synthetic::Synthetic::new(2000, 20).labelled::<f32>();
+//! let device = Device::auto();
+//! let model = Pipeline::new().scale(StandardScaler::new()).pca(Pca::new(5)).fit(&device, &x, &labels)?;
+//! assert_eq!(model.probabilities(&device, &x)?.dim(), (2000, 2));
+//! # Ok::<(), eigenfit::Error>(())
+//! ```
 
 #![warn(missing_docs)]
 
