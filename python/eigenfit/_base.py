@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +35,12 @@ class Estimator:
     _model: Model
     _needed: ClassVar[str]
     """An attribute that every fitted estimator has."""
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        # scikit-learn reads the signature anew for every clone, which outweighs a small fit.
+        return super()._get_param_names()  # type: ignore[misc]
 
     def _parameters(self) -> list[Any]:
         """The values that predictions depend on, for `Model.holds`."""

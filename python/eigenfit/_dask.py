@@ -3,6 +3,7 @@
 Dask is imported only once one of its collections turns up.
 """
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from ._settings import Array, Place, Rows, place
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
+    # Wrappers such as xarray's have the same protocol, whatever they hold.
+    return type(value).__module__.startswith("dask.")
 
 
 def gathered(value: Any) -> Any:
@@ -109,9 +111,12 @@ class Partitions:
         sides: tuple[Any, ...] = (rows.labels, rows.weights, rows.groups)
         self.shape = (int(x.shape[0]), int(x.shape[1]))
         self.single = bool(x.dtype == np.float32)
-        self.on_gpu = where.name == "gpu"
+        device = os.environ.get("EIGENFIT_DEVICE") or "auto" if where.name == "auto" else where.name
+        # The solver must know the arithmetic beforehand, so a worker's own settings may not narrow float64.
+        device = "cpu" if device == "auto" and not self.single else device
+        self.on_gpu = device == "gpu"
         self.bare = all(side is None for side in sides)
-        self._shared = (where.name, where.threads or None, rows.class_names, rows.n_groups)
+        self._shared = (device, where.threads or None, rows.class_names, rows.n_groups)
         self._threads = self._client.nthreads() if self._client else {}
         lengths = x.chunks[0]
         columns = [self._blocks(x)]
@@ -183,5 +188,8 @@ def lazily(x: Any, compute: Callable[[Array], Array]) -> Any:
     return x.map_blocks(_on_block, compute, empty=empty, meta=empty, name=f"eigenfit-{uuid4().hex}", **layout)
 
 
-def _on_block(block: Array, compute: Callable[[Array], Array], empty: Array) -> Array:
-    return compute(np.require(block, None, "A")) if len(block) else empty
+def _on_block(block: Array, compute: Callable[[Array], Array], empty: Array, block_id: Any) -> Array:
+    try:
+        return compute(np.require(block, None, "A")) if len(block) else empty
+    except ValueError as error:
+        raise ValueError(f"in block {block_id[0]}: {error}") from None

@@ -3,7 +3,8 @@
 import math
 import numbers
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -44,7 +45,8 @@ def _size(estimator: Any) -> tuple[float, float]:
         values = (value for key, value in params.items() if key.rpartition("__")[2] == name)
         return min((float(value) for value in values if isinstance(value, numbers.Real)), default=math.inf)
 
-    return least("n_components"), least("C")
+    unpenalised = any(key.endswith("penalty") and value is None for key, value in params.items())
+    return least("n_components"), math.inf if unpenalised else least("C")
 
 
 class GridSearchCV(model_selection.GridSearchCV):
@@ -105,21 +107,27 @@ class GridSearchCV(model_selection.GridSearchCV):
 
         `groups` goes to the splitter. In a batch, `sample_weight` counts in every step and in the scores.
         """
-        try:
-            self._fit_batch(X, y, params)
-        except _NotBatched:
-            pass
-        else:
+        named = self.scoring if isinstance(self.scoring, dict) else ()
+        if (
+            isinstance(self.refit, str)
+            and self.refit.startswith("one_")
+            and self.refit not in (*RULES, *named)
+        ):
+            raise ValueError(f"refit={self.refit!r} is not allowed: the rules are {RULES}")
+        # A generator of splits must last for both routes.
+        cv = list(self.cv) if isinstance(self.cv, Iterator) else self.cv
+        with suppress(_NotBatched):
+            self._fit_batch(X, y, cv, params)
             return self
-        return self._hand_over(X, y, params)
+        return self._hand_over(X, y, cv, params)
 
-    def _hand_over(self, X: Any, y: Any, params: dict[str, Any]) -> Self:
-        given = self.estimator
-        self.estimator = self._on_device(clone(given))
+    def _hand_over(self, X: Any, y: Any, cv: Any, params: dict[str, Any]) -> Self:
+        given = self.estimator, self.cv
+        self.estimator, self.cv = self._on_device(clone(self.estimator)), cv
         try:
             super().fit(X, y, **params)
         finally:
-            self.estimator = given
+            self.estimator, self.cv = given
         self.batched_ = False
         steps = steps_of(getattr(self, "best_estimator_", None))
         self.device_: str = next(
@@ -172,9 +180,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         try:
             return [candidate.settings(classes) for candidate in candidates]
         except ValueError:
-            # scikit-learn's search knows how to score a candidate that cannot be fitted.
-            if self.error_score == "raise":
-                raise
+            # scikit-learn's own step may support it, and its search scores a candidate that fails.
             raise _NotBatched from None
 
     def _native_metrics(self, classes: Array) -> dict[str, str] | None:
@@ -186,7 +192,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         metrics = {name: metric for name, given in named.items() if (metric := native_metric(given, classes))}
         return metrics if len(metrics) == len(named) else None
 
-    def _fit_batch(self, X: Any, y: Any, params: dict[str, Any]) -> None:
+    def _fit_batch(self, X: Any, y: Any, cv: Any, params: dict[str, Any]) -> None:
         grid, candidates, device = self._candidates(y, params)
         scorers, _ = self._get_scorers()
         start, weights = time.perf_counter(), params.get("sample_weight")
@@ -199,7 +205,7 @@ class GridSearchCV(model_selection.GridSearchCV):
                 getattr(seen, "feature_names_in_", None),
                 self._settings(candidates, data.classes),
             )
-            batch = Batch(data, X, y, self.cv, {"groups": params.get("groups")})
+            batch = Batch(data, X, y, cv, {"groups": params.get("groups")})
             metrics = self._native_metrics(data.classes)
             if metrics is None:
                 batch.require_rows(self.scoring)

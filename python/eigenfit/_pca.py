@@ -1,6 +1,7 @@
 """Principal component analysis."""
 
 import numbers
+import sys
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -74,7 +75,7 @@ class PCA(Estimator, decomposition.PCA):
         keep: Any = self.n_components
         if keep == 0:
             raise unsupported("n_components", keep, "keep at least one")
-        count = int(keep) if isinstance(keep, numbers.Integral) else None
+        count = min(int(keep), sys.maxsize) if isinstance(keep, numbers.Integral) else None
         fraction = float(keep) if count is None and isinstance(keep, numbers.Real) else None
         return PcaSettings(count, fraction, bool(self.whiten), self.svd_solver)
 

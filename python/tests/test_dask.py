@@ -101,6 +101,15 @@ def test_workers_use_the_device_that_was_asked_for(client, rows, device):
     assert_allclose(model.explained_variance_, PCA(2).fit(X).explained_variance_, rtol=1e-4)
 
 
+def test_the_clients_environment_sets_the_workers_arithmetic(client, rows, device, monkeypatch):
+    X, y, _ = rows
+    expected = LinearSVC().fit(X, y)
+    monkeypatch.setenv("EIGENFIT_DEVICE", device)
+    model = LinearSVC().fit(spread(X), y)
+    assert model.device_.startswith(device)
+    assert_allclose(model.coef_, expected.coef_, atol=1e-4)
+
+
 def test_an_error_names_its_row_in_the_whole_array(client, rows):
     X, y, w = rows
     w[1100] = -1
@@ -109,6 +118,8 @@ def test_an_error_names_its_row_in_the_whole_array(client, rows):
     X[700, 2] = np.inf
     with pytest.raises(ValueError, match="row 700, column 2"):
         LogisticRegression().fit(spread(X), y)
+    with pytest.raises(ValueError, match="in block 4: .* row 292, column 2"):
+        PCA().fit(X[:100]).transform(spread(X)).compute()
     with pytest.raises(ValueError, match="inconsistent numbers of samples"):
         LogisticRegression().fit(spread(X), da.from_array(y[1:]))
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from eigenfit import PCA, GridSearchCV, LinearSVC, LogisticRegression, StandardScaler
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import config_context, decomposition, linear_model, model_selection, preprocessing
+from sklearn import config_context, decomposition, linear_model, model_selection, preprocessing, svm
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import f1_score, make_scorer
@@ -98,9 +98,11 @@ def test_scikit_learns_steps_are_batched_and_come_back_usable(problem):
 
 def test_other_steps_and_step_parameters_are_handed_over(problem):
     X, y = problem()
-    other = PIPELINE.__sklearn_clone__().set_params(scale=preprocessing.MinMaxScaler())
+    other = clone(PIPELINE).set_params(scale=preprocessing.MinMaxScaler())
     assert_same_search(X, y, other, cv=3, batched=False)
     assert_same_search(X, y, fit={"model__sample_weight": np.arange(300) % 3}, cv=3, batched=False)
+    hinge = svm.LinearSVC(loss="hinge", random_state=0)
+    assert_same_search(X, y, hinge, {"C": [0.001, 0.01]}, error_score="raise", batched=False)
     with config_context(enable_metadata_routing=True):
         model = (
             LogisticRegression().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
@@ -124,7 +126,7 @@ def test_one_std_takes_the_simplest_on_both_routes(problem, scale):
 @pytest.mark.parametrize("grid", [{"pca__n_components": [2, 99]}, {"model__C": [1, -1]}])
 def test_a_candidate_that_cannot_be_fitted_gets_the_error_score(problem, grid):
     with pytest.warns(FitFailedWarning):
-        search = GridSearchCV(PIPELINE, grid, cv=2).fit(*problem())
+        search = GridSearchCV(PIPELINE, grid, cv=KFold(2).split(range(300))).fit(*problem())
     assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]
     with pytest.raises(ValueError, match="n_components|'C'"):
         GridSearchCV(PIPELINE, grid, error_score="raise").fit(*problem())
@@ -134,6 +136,11 @@ def test_a_fold_with_one_class_is_an_error_that_names_the_other(problem):
     X, _ = problem()
     with pytest.raises(ValueError, match="class 'rare'"):
         GridSearchCV(PIPELINE, GRID, cv=KFold(3)).fit(X, ["rare"] * 5 + ["usual"] * 295)
+
+
+def test_a_misspelt_rule_is_refused(problem):
+    with pytest.raises(ValueError, match="refit='one_sd'"):
+        GridSearchCV(PIPELINE, GRID, refit="one_sd").fit(*problem())
 
 
 def test_an_exception_in_refit_comes_through(problem):
