@@ -33,7 +33,7 @@ def ours(case: str, rows: int, columns: int, device: str = "gpu") -> dict[str, A
 
 
 class Peer:
-    """The same work as a skilled user would write it in PyTorch. Each method returns the figures to compare."""
+    """The same work as a skilled user would write it in PyTorch. Methods return the figures to compare."""
 
     def __init__(self, rows: int, columns: int) -> None:
         import torch
@@ -143,7 +143,8 @@ def race(scale: float, only: str) -> None:
             also = f"{ours(case, rows, columns, 'cpu')[case]['seconds'] / line['seconds']:.1f}× our CPU path"
         print(
             f"| {case}, {rows:,} × {columns:,} | {line['seconds']:.3g} | {seconds:.3g} "
-            f"| {seconds / line['seconds']:.2f}× | {target}× | {(seconds + upload) / line['from_host']:.2f}× | {also} |",
+            f"| {seconds / line['seconds']:.2f}× | {target}× "
+            f"| {(seconds + upload) / line['from_host']:.2f}× | {also} |",
             flush=True,
         )
         del peer

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import eigenfit
 import numpy as np
 from answers import Array, Objective, eigenvalues, relative
+from eigenfit._native import synthetic
 from scipy import special
 from sklearn import datasets, decomposition, linear_model, model_selection, pipeline, preprocessing, svm
-
-import eigenfit
-from eigenfit._native import synthetic
 
 try:
     from sklearnex import decomposition as intel_decomposition

@@ -107,8 +107,14 @@ impl<L: Label + Serialize + DeserializeOwned> ModelFile<L> {
     /// Reads and checks the bytes of a file.
     pub fn from_json(json: &[u8]) -> Result<Self> {
         let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        // A cut inside a number does not read as the end of the input.
+        let is_open = json.starts_with(b"{") && !json.trim_ascii_end().ends_with(b"}");
         let invalid = |error: serde_json::Error| {
-            Error::Model(if error.is_eof() { format!("it is cut short: {error}") } else { error.to_string() })
+            Error::Model(if error.is_eof() || is_open {
+                format!("it is cut short: {error}")
+            } else {
+                error.to_string()
+            })
         };
         let Header { format, version } = serde_json::from_slice(json).map_err(invalid)?;
         if format != FORMAT {
