@@ -108,7 +108,6 @@ def search(
     choose: Callable[[dict[str, Any]], int | None],
 ) -> Model | None: ...
 def run_pass(rows: Rows, place: Place, request: bytes) -> bytes: ...
-
 def synthetic(
     rows: int, columns: int, classes: int, raw: bool
 ) -> tuple[NDArray[np.float32], NDArray[np.uint32]]:

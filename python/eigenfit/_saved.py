@@ -65,7 +65,7 @@ def _cells(column: Any) -> Array | list[str | None]:
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Writes a fitted estimator, a Pipeline of them that ends in a classifier, or a search's best one."""
+    """Writes a fitted estimator, a Pipeline of them, or a search's best one."""
     steps = steps_of(getattr(estimator, "best_estimator_", estimator))
     for step in steps:
         if not isinstance(step, Estimator | TableEncoder):

@@ -69,6 +69,22 @@ impl Model {
     }
 }
 
+/// scikit-learn's PCA does not scale, so one that does becomes a scaler and a plain one.
+fn split(pca: &FittedPca) -> Result<Vec<Model>> {
+    let Some(scale) = pca.scale() else { return Ok(vec![Model::of_pca(pca.clone())]) };
+    let (columns, weight) = (scale.len(), pca.weight());
+    let squares = scale.iter().map(|scale| scale * scale * weight).collect();
+    let moments = Moments { weight: vec![weight; columns], mean: pca.mean().to_vec(), squares };
+    let plain = FittedPca::from_parts(
+        vec![0.0; columns],
+        pca.components().to_owned(),
+        pca.explained_variance().to_vec(),
+        [pca.total_variance(), pca.noise_variance(), weight],
+        pca.whitens(),
+    );
+    Ok(vec![Model::of_scaler(StandardScaler::new().from_moments(&moments)?), Model::of_pca(plain?)])
+}
+
 #[pymethods]
 impl Model {
     #[new]
@@ -101,6 +117,9 @@ impl Model {
         let pca = kinds.next_if(|kind| matches!(kind, Kind::Pca(_)));
         let model = match (scaler, pca, kinds.next(), kinds.next()) {
             (Some(only), None, None, None) | (None, Some(only), None, None) => Ok(only),
+            (Some(Kind::Scaler(scaler)), Some(Kind::Pca(pca)), None, None) => {
+                pca.preceded_by(&scaler).map(Kind::Pca)
+            }
             (scaler, pca, Some(Kind::Classifier(last)), None) if last.classes().len() == classes.len() => {
                 let scaler = if let Some(Kind::Scaler(scaler)) = scaler { Some(scaler) } else { None };
                 let pca = if let Some(Kind::Pca(pca)) = pca { Some(pca) } else { None };
@@ -108,9 +127,9 @@ impl Model {
                 let last = last.last_step().map_labels(|number| classes.next().map_or(number, Into::into));
                 FittedPipeline::from_steps(scaler, pca, last).map(Kind::Classifier)
             }
-            _ => {
-                Err(Error::Model("a file holds a scaler, a PCA, or a classifier after either or both".into()))
-            }
+            _ => Err(Error::Model(
+                "a file holds a scaler, a PCA and a classifier in that order, each optional".into(),
+            )),
         };
         py.detach(|| ModelFile { columns, encoder, model: model? }.save(path)).map_err(raise)
     }
@@ -180,13 +199,17 @@ impl Model {
     }
 
     /// Each step as a model of its own, without the encoder.
-    fn steps(&self) -> Vec<Self> {
-        let Kind::Classifier(all) = &self.0.model else {
-            return vec![Self(ModelFile::new(self.0.model.clone()))];
-        };
-        let (scaler, pca) =
-            (all.scaler().cloned().map(Self::of_scaler), all.pca().cloned().map(Self::of_pca));
-        scaler.into_iter().chain(pca).chain([Self::of_classifier(all.last_step())]).collect()
+    fn steps(&self) -> PyResult<Vec<Self>> {
+        Ok(match &self.0.model {
+            Kind::Pca(pca) => split(pca).map_err(raise)?,
+            Kind::Classifier(all) => {
+                let mut steps = Vec::from_iter(all.scaler().cloned().map(Self::of_scaler));
+                steps.extend(all.pca().map_or(Ok(Vec::new()), split).map_err(raise)?);
+                steps.push(Self::of_classifier(all.last_step()));
+                steps
+            }
+            other => vec![Self(ModelFile::new(other.clone()))],
+        })
     }
 
     fn attributes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from pathlib import Path
 
 import eigenfit
 import numpy as np
@@ -64,6 +65,24 @@ def test_a_saved_pipeline_holds_the_map_that_rust_predicts_by(table, tmp_path):
     assert_allclose(
         X.to_numpy() @ whole["coef"].T + whole["intercept"], pipeline.decision_function(X), atol=1e-12
     )
+
+
+@pytest.mark.parametrize("with_mean", [True, False])
+def test_a_scaler_and_a_pca_share_a_file(table, with_mean, tmp_path):
+    X = table[0]
+    pipeline = make_pipeline(StandardScaler(with_mean=with_mean), PCA(3, whiten=True)).fit(X)
+    eigenfit.save(pipeline, tmp_path / "model.json")
+    again, scores = eigenfit.load(tmp_path / "model.json"), pipeline.transform(X)
+    assert_allclose(again.transform(X), scores, atol=1e-12)
+    assert_allclose(again.inverse_transform(scores), pipeline.inverse_transform(scores), atol=1e-12)
+    assert_allclose(again[-1].explained_variance_ratio_, pipeline[-1].explained_variance_ratio_)
+
+
+def test_a_file_that_rust_wrote_in_version_1_still_predicts():
+    root = Path(__file__).parents[2]
+    iris = pd.read_csv(root / "data/iris.csv")
+    model = eigenfit.load(root / "tests/fixtures/model_v1.json")
+    assert model.score(iris[iris.columns[::-1]], iris.species) > 0.9
 
 
 def test_what_a_file_cannot_hold_is_refused(table, tmp_path):

@@ -138,6 +138,17 @@ impl FittedPca {
         Self { mean: scaler.mean().to_vec(), scale: scaler.scale(), ..self }
     }
 
+    /// The model that applies `scaler` and then this one, whatever rows each was fitted to.
+    pub fn preceded_by(mut self, scaler: &FittedScaler) -> Result<Self> {
+        let (shift, mut scale) = (scaler.shift(), scaler.scale());
+        expect_count("columns after the scaler", shift.len(), self.mean.len())?;
+        for ((mean, shift), scale) in self.mean.iter_mut().zip(shift).zip(&scale) {
+            *mean = shift + *mean * scale;
+        }
+        scale.iter_mut().zip(&self.scale).for_each(|(scale, own)| *scale *= own);
+        Ok(Self { scale, ..self })
+    }
+
     /// The variance along each component, with divisor Σ s − 1. Exactly 0 for a null direction.
     pub fn explained_variance(&self) -> &[f64] {
         &self.explained_variance
