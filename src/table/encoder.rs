@@ -155,8 +155,10 @@ impl Encoder {
         }
         if fitted.sources.is_empty() {
             let why =
-                fitted.left_out.iter().take(10).map(|out| format!("; {:?} is {}", out.column, out.reason));
-            return Err(Error::shape(&format!("usable columns{}", why.collect::<String>()), "at least 1", 0));
+                fitted.left_out.iter().take(10).map(|out| format!("{:?} is {}", out.column, out.reason));
+            let why =
+                why.reduce(|all, next| all + ", " + &next).map_or(String::new(), |all| format!(" ({all})"));
+            return Err(Error::shape(&format!("usable columns{why}"), "at least 1", 0));
         }
         Ok(fitted)
     }

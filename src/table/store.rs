@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ndarray::{Array2, ArrayView1, Axis};
+use ndarray::{Array2, ArrayView1, Axis, s};
 use rayon::prelude::*;
 
 use super::cell::{MISSING, Notation, Words, is_gap, loose, parse_with, tidy, word_of};
@@ -223,6 +223,23 @@ impl Table {
             {
                 column.kind = Kind::Text;
             }
+        }
+    }
+
+    /// Drops a last row that adds up the others, as spreadsheets append: two of its first four numbers must do so.
+    pub(super) fn drop_totals(&mut self) {
+        let Some(last) = self.rows().checked_sub(1) else { return };
+        let adds_up = |column: ArrayView1<'_, f64>| {
+            let terms = column.iter().take(last).filter(|value| !value.is_nan() && **value != 0.0);
+            let (sum, count) = terms.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
+            // Few terms can add up by chance, and a total may be rounded.
+            count >= 5 && (sum - column[last]).abs() <= 1e-4 * sum.abs()
+        };
+        let numbers = self.cells.columns().into_iter().filter(|column| column[last].is_normal());
+        let numbers: Vec<_> = numbers.take(4).collect();
+        if numbers.into_par_iter().filter(|&column| adds_up(column)).count() >= 2 {
+            self.notes.push(format!("skipped {}, which holds the totals of the columns", self.place(last)));
+            self.cells.slice_collapse(s![..last, ..]);
         }
     }
 

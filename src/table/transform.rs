@@ -182,6 +182,29 @@ impl FittedEncoder {
         })
     }
 
+    /// Each numeric column that has missing values to fill, with the number of such rows.
+    pub fn filled(&self, table: &Table) -> Result<Vec<(String, usize)>> {
+        on_threads(|| {
+            let Plan(steps) = Plan::new(self, table)?;
+            let none = || vec![0; steps.len()];
+            let add_row = |mut counts: Vec<usize>, row: usize| {
+                let cells = table.cells.row(row);
+                for (count, (at, rule)) in
+                    counts.iter_mut().zip(&steps).filter(|(_, step)| cells[step.0].is_nan())
+                {
+                    if let Rule::Number(values, _) = rule {
+                        *count += usize::from(word_of(cells[*at]).is_none_or(|word| values[word].is_nan()));
+                    }
+                }
+                counts
+            };
+            let parts = (0..table.rows()).into_par_iter().with_min_len(256).fold(none, add_row);
+            let counts = parts.reduce(none, |a, b| a.iter().zip(b).map(|(a, b)| a + b).collect());
+            let named = steps.iter().zip(counts).filter(|(_, rows)| *rows > 0);
+            Ok(named.map(|((at, _), rows)| (table.columns[*at].name.clone(), rows)).collect())
+        })
+    }
+
     /// Each text column that has values without a feature, with the number of such rows.
     pub fn unseen(&self, table: &Table) -> Result<Vec<(String, usize)>> {
         let count = |(at, rule): &(usize, Rule)| {

@@ -199,6 +199,7 @@ pub(super) fn read(stream: Stream<'_>, file_size: u64, options: &ReadOptions) ->
     columns.iter_mut().zip(growing.words).for_each(|(column, words)| column.words = words.into_list());
     let cells = Array2::from_shape_vec((growing.cells.len() / width, width), growing.cells)?;
     let mut table = Table { lines: growing.breaks, notes, ..Table::new(columns, cells) };
+    table.drop_totals();
     table.settle_kinds();
     Ok(table)
 }
