@@ -35,7 +35,7 @@ pub fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 10;
     let mut names = names.into_iter();
     let shown: Vec<String> =
-        names.by_ref().take(SHOWN).map(|name| format!("{:?}", name.to_string())).collect();
+        names.by_ref().take(SHOWN).map(|name| format!("\"{}\"", name.to_string())).collect();
     match names.count() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

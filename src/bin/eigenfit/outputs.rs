@@ -10,6 +10,8 @@ use serde::Serialize;
 use crate::Outcome;
 use crate::options::usage;
 
+const STANDARD: &str = "standard output";
+
 /// Whether this path stands for standard input or output.
 pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
@@ -32,12 +34,15 @@ pub fn check(inputs: &[&Path], outputs: &[(&str, Option<&Path>)]) -> Outcome {
     let named = outputs.iter().filter_map(|&(flag, path)| Some((flag, path?)));
     for (flag, path) in [("", Path::new("-"))].into_iter().chain(named) {
         let (name, real) = match is_standard(path) {
-            true if flag.is_empty() => ("standard output".into(), None),
+            true if flag.is_empty() => (STANDARD.into(), None),
             true => return usage(format!("{flag} needs the name of a file")),
             false => (format!("{flag} {}", path.display()), destination(path)?),
         };
         let handle = identity(path, Handle::stdout);
-        for (other, other_handle, other_real) in &taken {
+        // Naming a descriptor, as in `--out /dev/stdout`, only writes to it.
+        for (other, other_handle, other_real) in
+            taken.iter().filter(|other| real.is_some() || other.0 != STANDARD)
+        {
             let paths = real.as_ref().zip(other_real.as_ref());
             if handle.is_some() && handle == *other_handle || paths.is_some_and(|(a, b)| a == b) {
                 return usage(format!("{name} would overwrite {other}"));

@@ -114,6 +114,14 @@ pub fn run(options: &Options) -> Outcome {
                     "column {column:?} has a category unknown to the model in {rows}, where it counts as none"
                 ));
             }
+            let filled = encoder.filled(&table)?;
+            if !filled.is_empty() {
+                let values = counted(filled.iter().map(|column| column.1).sum(), "missing value");
+                notes.push(format!(
+                    "filled {values} with the training mean, in {}",
+                    listed(filled.iter().map(|column| &column.0))
+                ));
+            }
             Matrix::Memory(encoder.transform_into(table, None)?)
         }
         (Input::File(rows), encoder) => {

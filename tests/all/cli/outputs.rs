@@ -42,6 +42,11 @@ fn no_output_replaces_an_input_or_another_output() {
         std::os::unix::fs::symlink(to, folder.path(link)).unwrap();
         folder.refuses(2, &format!("pca iris.csv -o new --model {link}"), "would overwrite");
     }
+    #[cfg(unix)]
+    {
+        let mut command = folder.command("pca iris.csv -o /dev/stdout");
+        assert!(command.stdout(File::create(folder.path("shell.csv")).unwrap()).status().unwrap().success());
+    }
     folder.refuses(2, "pca . -o scores.parquet", "inside");
     let piped =
         folder.command("pca - -o iris.csv").stdin(File::open(folder.path("iris.csv")).unwrap()).output();

@@ -20,6 +20,7 @@ fn predict_matches_columns_by_name_and_fills_gaps() {
     assert_close(p.row(0), matrix(&folder.run("predict model.json old.csv"), 1).row(0), 1e-12);
     assert_close(p.row(1), p.row(2), 1e-12);
     assert_has(&notes, "\"Colour\" has a category unknown to the model in 1 row");
+    assert_has(&notes, "filled 1 missing value with the training mean, in \"size\"");
     folder.write("short.csv", "colour\nred\n");
     folder.refuses(1, "predict model.json short.csv --header", "\"size\" is not in the table");
 }
@@ -94,4 +95,16 @@ fn a_streamed_file_gives_the_results_of_one_in_memory() {
     folder.run("pca gap.npy --model gap.json");
     assert_eq!(folder.run("predict gap.json gap.npy --stream"), folder.run("predict gap.json gap.npy"));
     folder.refuses(1, "pca iris.csv --stream", "only .npy and Parquet");
+}
+
+#[test]
+fn a_row_of_totals_is_not_data() {
+    let folder = Folder::new();
+    folder.write("totals.csv", folder.read("iris.csv") + "876.5,458.6,563.7,179.9,Total\n");
+    let found = folder.json("pca totals.csv");
+    assert_eq!(found["loadings"], folder.json("pca iris.csv")["loadings"]);
+    assert_has(&found["notes"].to_string(), "line 152");
+    assert_eq!(folder.json("fit totals.csv -t species --C 1")["class_rows"].to_string(), "[50,50,50]");
+    folder.write("large.csv", folder.read("iris.csv") + "876.5,400,500,100,Total\n");
+    assert_eq!(folder.json("pca large.csv")["rows"], 151);
 }

@@ -34,11 +34,8 @@ enum Balance {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Choice {
-    /// The best mean score
     Best,
-    /// The simplest within one standard deviation of the best
     OneSd,
-    /// The simplest within one standard error of the best
     OneSe,
 }
 
@@ -52,7 +49,7 @@ pub struct Options {
     /// Which of two classes is the positive one [default: the last in order]
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
     pub positive: Option<String>,
-    /// What to do with labels such as "yes" and "Yes" [default: stop]
+    /// Merge labels such as "yes" and "Yes" under the commonest, or keep them apart [default: stop]
     #[arg(long, value_name = "ACTION")]
     pub lookalikes: Option<Lookalikes>,
     /// Save the model, for `predict`
@@ -87,7 +84,7 @@ pub struct Options {
     /// The score that chooses, such as accuracy, roc_auc or f1_macro [default: log_loss; balanced_accuracy for svc]
     #[arg(long, help_heading = "Validation")]
     metric: Option<Metric>,
-    /// How to choose among the candidates
+    /// Choose the best mean score, or the simplest within one standard deviation or error of it
     #[arg(long, default_value = "best", help_heading = "Validation")]
     pub rule: Choice,
     /// Folds of the cross-validation

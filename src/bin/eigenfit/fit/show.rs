@@ -59,12 +59,12 @@ pub fn document(
 
 fn classes(document: &mut Document, options: &Options, results: &Results) {
     let sizes = results.classes.iter().zip(&results.class_rows).take(WIDE);
-    let mut sizes: Vec<String> = sizes.map(|(class, rows)| format!("{class:?} ({rows})")).collect();
+    let mut sizes: Vec<String> = sizes.map(|(class, rows)| format!("{class} ({rows})")).collect();
     sizes
         .extend((results.classes.len() > WIDE).then(|| format!("and {} more", results.classes.len() - WIDE)));
     let positive =
-        results.positive.as_ref().map_or(String::new(), |class| format!(" The positive class is {class:?}."));
-    document.text(format!("Classes of {:?}: {}.{positive}", results.target, sizes.join(", ")));
+        results.positive.as_ref().map_or(String::new(), |class| format!(" The positive class is {class}."));
+    document.text(format!("Classes of \"{}\": {}.{positive}", results.target, sizes.join(", ")));
     let how = options
         .groups
         .as_ref()
@@ -125,7 +125,7 @@ fn scores(document: &mut Document, results: &Results, fitted: &Fitted, plots: bo
             "On the held-out rows of every fold. They also made the choice, so the scores may flatter.",
         );
     }
-    document.text(format!("The majority baseline always predicts {:?}.", results.majority_class));
+    document.text(format!("The majority baseline always predicts {}.", results.majority_class));
     let mut grid = Grid::new(["metric", "model", "baseline"]);
     for ((metric, score), (_, base)) in results.scores.0.iter().zip(&results.baseline.0) {
         grid.row([metric.to_string(), figure(*score), figure(*base)]);
@@ -170,7 +170,7 @@ fn coefficients(document: &mut Document, results: &Results, logistic: bool) -> O
     let (names, outputs) = (&results.summary.features, &results.coefficients);
     document.heading("Largest coefficients");
     let what = if logistic && outputs.len() == 1 { "log-odds" } else { "decision value" };
-    let whose = results.positive.as_ref().map_or("a class".into(), |class| format!("{class:?}"));
+    let whose = results.positive.as_ref().map_or("a class".into(), |class| format!("class {class}"));
     document.text(format!(
         "How much the {what} of {whose} rises when a feature rises by one standard deviation."
     ));
@@ -182,6 +182,13 @@ fn coefficients(document: &mut Document, results: &Results, logistic: bool) -> O
         }
     }
     document.table(largest);
+    let unused = (0..names.len()).filter(|&j| outputs.iter().all(|output| output.per_unit[j] == 0.0)).count();
+    if unused > 0 {
+        document.text(format!(
+            "The coefficients of {unused} of the {} are exactly 0.",
+            counted(names.len(), "feature")
+        ));
+    }
     for Coefficients { class, per_deviation, .. } in outputs.iter().filter(|_| outputs.len() <= PLOTTED) {
         let plot = Plot::coefficients(names, per_deviation)?.title(format!("Coefficients of {class}"));
         document.plot(plot.axes("Per standard deviation", ""));

@@ -21,9 +21,7 @@ const MOST_NUMBERED: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Lookalikes {
-    /// They are one class, under its commonest spelling
     Merge,
-    /// They are different classes
     Keep,
 }
 
