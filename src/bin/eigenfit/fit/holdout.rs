@@ -90,7 +90,9 @@ impl Holdout {
             let roles = mask(names.len(), splitter.split(names.len())?.test);
             self.assign(groups.iter().map(|group| roles[names.partition_point(|name| name < group)]));
         } else {
-            let codes = self.open(&target.codes);
+            // The draw follows the order of the classes, and `--positive` must not change it.
+            let mut codes = self.open(&target.codes);
+            codes.iter_mut().for_each(|code| *code ^= u32::from(target.turned));
             let classes =
                 tally(codes.iter().copied(), target.classes.len()).iter().filter(|&&size| size > 0).count();
             if held(codes.len()) < classes || codes.len() < held(codes.len()) + 3 * classes {

@@ -31,6 +31,8 @@ pub struct Target {
     pub reserved: Vec<String>,
     /// Of two, the positive one is last.
     pub classes: Vec<String>,
+    /// Whether `--positive` reversed them.
+    pub turned: bool,
     /// One per row of the input; [`NONE`] also for a row of weight 0.
     pub codes: Vec<u32>,
     pub weights: Option<Vec<f64>>,
@@ -96,6 +98,7 @@ impl Target {
             name,
             classes: labels.classes.clone(),
             codes: by_row(&labels, input.rows()),
+            turned: false,
             weights: None,
             groups: None,
             unlabelled: labels.missing,
@@ -211,7 +214,10 @@ impl Target {
                 })
             };
             match (exact.or_else(equal), order.len()) {
-                (Some(at), 2) => order.swap(at, 1),
+                (Some(at), 2) => {
+                    order.swap(at, 1);
+                    self.turned = at == 0;
+                }
                 (Some(_), count) => {
                     return Err(format!("--positive needs two classes, and {name:?} has {count}").into());
                 }
