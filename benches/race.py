@@ -4,6 +4,7 @@ Every answer is checked before its time counts. A ratio is the fastest peer's ti
 """
 
 import argparse
+import ctypes
 import gc
 import json
 import os
@@ -66,6 +67,8 @@ def with_added_memory(call: Callable[[], Any]) -> tuple[Any, float, float]:
     """The result, its seconds, and on Linux the peak memory that it added."""
     if platform.system() != "Linux":
         return *once(call), float("nan")
+    # Freed memory that the allocator still holds would be reused unseen.
+    getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident_mib("VmRSS")
     return *once(call), resident_mib("VmHWM") - before

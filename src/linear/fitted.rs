@@ -1,6 +1,6 @@
 //! A fitted linear classifier.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +8,9 @@ use super::classifier::Kind;
 use crate::backend::cpu::link;
 use crate::backend::{Affine, Report, RowData};
 use crate::{Data, Device, Error, Label, Real, Result, Stop, Work};
+
+/// Decision values that fit a core's own cache.
+const CACHED_VALUES: usize = 1 << 17;
 
 /// How a fit ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -157,10 +160,30 @@ impl<L: Label> FittedClassifier<L> {
 
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
     pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
-        let z = self.decision_values(device, x)?;
-        device
-            .host()
-            .install_unless(z.len() <= link::TASK_VALUES, || Ok(link::classes(device.host().simd, z.view())))
+        let (host, outputs) = (device.host(), self.model.map.outputs());
+        let choose = |z: Array2<_>| {
+            host.install_unless(z.len() <= link::TASK_VALUES, || Ok(link::classes(host.simd, z.view())))
+        };
+        // Many decision values per row would take longer to store than to compute, so they stay in cache.
+        let step = (CACHED_VALUES / outputs).max(4 * outputs);
+        if outputs < 4 || x.size().0 <= 2 * step || device.adapter().is_some() {
+            return choose(self.decision_values(device, x)?);
+        }
+        let mut indices = Vec::with_capacity(x.size().0);
+        x.for_each_block(device, &mut |block| {
+            let (first_row, parts) =
+                (indices.len(), block.axis_chunks_iter(Axis(0), step).collect::<Vec<_>>());
+            let classify = |(index, part): (usize, &ArrayView2<'_, _>)| {
+                choose(
+                    self.decision_values(device, part)
+                        .map_err(|error| error.offset_rows(first_row + index * step))?,
+                )
+            };
+            let found =
+                host.install(|| Ok(parts.par_iter().enumerate().map(classify).collect::<Vec<_>>()))?;
+            found.into_iter().try_for_each(|part| part.map(|part| indices.extend(part)))
+        })?;
+        Ok(indices)
     }
 
     /// Each row's predicted label.

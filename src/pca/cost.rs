@@ -9,6 +9,9 @@ use crate::solver::eigen::{HOST_PRODUCT, Krylov, Wanted, leading_cost};
 /// Reading one element takes as long as this many multiply-adds.
 const READ: f64 = 20.0;
 
+/// Per column and component: allocating and moving power iteration's basis, which counts for very wide rows.
+const BASIS: f64 = 4e4;
+
 /// The share of the covariance's cost that is risked on power iteration when the count is not known beforehand.
 const GAMBLE: f64 = 0.4;
 
@@ -38,6 +41,7 @@ impl Costs {
         Self {
             direct: elements * products + leading_cost(order, wanted),
             power: elements * width * READ
+                + BASIS * columns as f64 * wanted.count as f64
                 + Krylov::expected_cost(columns, wanted.count, power_product(rows, columns, precision)),
             open_ended: wanted.share > 0.0,
             elements,

@@ -8,7 +8,8 @@ use faer::linalg::cholesky::llt;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, aview_mut1, s};
+use rayon::prelude::*;
 
 use crate::backend::tree::steps;
 use crate::error::{Error, Result};
@@ -35,6 +36,11 @@ fn parallelism(order: usize) -> Par {
 fn with_stack<R>(size: StackReq, work: impl FnOnce(&mut MemStack) -> R) -> Result<R> {
     let mut buffer = MemBuffer::try_new(size).map_err(|_| Error::OutOfMemory { bytes: size.size_bytes() })?;
     Ok(work(MemStack::new(&mut buffer)))
+}
+
+/// A square of zeros, in huge pages if it is large.
+pub(crate) fn square(order: usize) -> Array2<f64> {
+    crate::real::zeros(order, order).unwrap_or_else(|_| Array2::zeros((order, order)))
 }
 
 /// The matrix product a·b, row-major.
@@ -146,7 +152,10 @@ pub(crate) struct Cholesky {
 impl Cholesky {
     /// `None` unless `a`, of which both triangles must be filled, is positive definite and finite.
     pub fn new(a: ArrayView2<'_, f64>) -> Option<Self> {
-        let (mut upper, par) = (a.as_standard_layout().into_owned(), parallelism(a.nrows()));
+        let (order, mut upper, par) = (a.nrows(), square(a.nrows()), parallelism(a.nrows()));
+        let rows = crate::real::flat_mut(&mut upper).par_chunks_mut(order.max(1)).enumerate();
+        rows.with_min_len(1 + (1 << 16) / order.max(1))
+            .for_each(|(i, row)| aview_mut1(&mut row[i..]).assign(&a.slice(s![i, i..])));
         let size = llt::factor::cholesky_in_place_scratch::<f64>(a.nrows(), par, Default::default());
         let lower = as_faer_mut(upper.view_mut().reversed_axes());
         let factor = |stack: &mut MemStack| {
@@ -182,9 +191,6 @@ impl Cholesky {
 
 #[cfg(test)]
 mod tests {
-    use ndarray::s;
-    use rayon::prelude::*;
-
     use super::*;
     use crate::backend::Host;
     use crate::synthetic::Synthetic;

@@ -124,6 +124,19 @@ fn predictions_agree_with_the_coefficients_and_keep_tiny_probabilities() {
 }
 
 #[test]
+fn many_classes_are_predicted_in_parts_like_the_whole() {
+    let (mut x, labels) = Synthetic::new(20_000, 3).classes(30).labelled::<f32>();
+    let device = Device::cpu();
+    let model = LogisticRegression::new().fit(&device, &x.slice(s![..2000, ..]), &labels[..2000]).unwrap();
+    let z = model.decision_values(&device, &x).unwrap();
+    for (z, k) in z.rows().into_iter().zip(model.predict_indices(&device, &x).unwrap()) {
+        assert!(z.iter().all(|&other| other <= z[k as usize]));
+    }
+    x[[19_000, 1]] = f32::NAN;
+    assert_eq!(model.predict(&device, &x), Err(Error::NonFinite { row: 19_000, column: 1 }));
+}
+
+#[test]
 fn fits_have_the_same_bits_at_any_thread_count() {
     let (x, labels) = Synthetic::new(30_000, 12).classes(3).labelled::<f32>();
     for fit in classifiers() {

@@ -218,6 +218,17 @@ fn columns_in_extreme_units_reach_the_optimum() {
 }
 
 #[test]
+fn two_nearly_equal_columns_among_many_independent_ones_are_resolved() {
+    let mut x = noise(1500, 300, 6);
+    let labels: Vec<u32> =
+        x.rows().into_iter().map(|row| u32::from(row[0] + row[1] > 2.0 * row[299])).collect();
+    let start = &noise(1500, 1, 7).column(0) * 1e5;
+    x.column_mut(299).assign(&start);
+    x.column_mut(0).scaled_add(1.0, &start);
+    both(&x, &labels);
+}
+
+#[test]
 fn more_columns_than_rows_reach_the_optimum() {
     let (x, labels) = Synthetic::new(60, 300).raw(true).labelled::<f64>();
     both(&x, &labels);

@@ -255,7 +255,10 @@ mod files {
 
     fn rows_of(file: RowFile) -> Result<Array2<f64>> {
         let (source, mut all) = (Streamed::new(file), Vec::new());
-        source.visit(&Device::cpu(), |_, block| Ok(all.extend(block.iter().copied())))?;
+        source.visit(&Device::cpu(), |_, block| {
+            all.extend(block.iter().copied());
+            Ok(())
+        })?;
         Ok(Array2::from_shape_vec(source.size(), all).unwrap())
     }
 

@@ -1,6 +1,7 @@
 //! From curvature passes to the Hessian of the loss, over [c, w] of each output.
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, aview_mut1, s};
+use rayon::prelude::*;
 
 use super::ladder::Form;
 use super::objective::Objective;
@@ -8,6 +9,7 @@ use super::sketch::Sketch;
 use super::survey::{Columns, Survey};
 use super::*;
 use crate::backend::Scatter;
+use crate::solver::dense::square;
 
 /// The curvature among the parameters of one or more consecutive outputs.
 pub(super) enum Block {
@@ -35,13 +37,16 @@ pub(super) fn pairs(form: Form, outputs: usize) -> Vec<(usize, usize)> {
 pub(super) fn about_origin(scatter: &Scatter, origin: &[f64], columns: usize) -> Array2<f64> {
     let mut mean = vec![1.0];
     mean.extend(difference(&scatter.mean[..columns], origin));
-    let mut out = Array2::zeros((columns + 1, columns + 1));
-    out.slice_mut(s![1.., 1..]).assign(&scatter.matrix.slice(s![..columns, ..columns]));
-    if scatter.weight > 0.0 {
-        for (row, factor) in crate::real::flat_mut(&mut out).chunks_exact_mut(columns + 1).zip(&mean) {
-            add_scaled(row, scatter.weight * factor, &mean);
+    let mut out = square(columns + 1);
+    let rows = crate::real::flat_mut(&mut out).par_chunks_exact_mut(columns + 1).enumerate();
+    rows.with_min_len(1 + (1 << 16) / (columns + 1)).for_each(|(i, row)| {
+        if i > 0 {
+            aview_mut1(&mut row[1..]).assign(&scatter.matrix.slice(s![i - 1, ..columns]));
         }
-    }
+        if scatter.weight > 0.0 {
+            add_scaled(row, scatter.weight * mean[i], &mean);
+        }
+    });
     out
 }
 
@@ -56,7 +61,7 @@ pub(super) fn dense(
     let (side, outputs) = (objective.columns + 1, objective.outputs());
     let parts = scatters.iter().map(|scatter| about_origin(scatter, &survey.origin, objective.columns));
     let mut blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
-        let mut joint = Array2::zeros((outputs * side, outputs * side));
+        let mut joint = square(outputs * side);
         for ((k, l), part) in pairs(form, outputs).into_iter().zip(parts) {
             for (row, column, sign) in [(k, k, 1.0), (l, l, 1.0), (k, l, -1.0), (l, k, -1.0)] {
                 let (row, column) = (row * side, column * side);

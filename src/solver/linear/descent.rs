@@ -255,11 +255,18 @@ impl Descent {
             return step.decrement;
         }
         if rung.form == Form::Diagonal {
+            // Recent progress is only a guess, which a direction of little curvature can fool. Where a Hessian is
+            // within reach, the proof comes from the ridge or from that.
             let recent: f64 = self.falls.iter().rev().take(10).sum();
-            return (100.0 * step.decrement).max(10.0 * recent).min(self.ridge_bound(metric, step));
+            let guess = if self.next_rung().is_some() {
+                f64::INFINITY
+            } else {
+                (100.0 * step.decrement).max(10.0 * recent)
+            };
+            return guess.min(self.ridge_bound(metric, step));
         }
         // The sample's Hessian, not scaled up to all rows, is below the true one.
-        let mut doubt = if rung.on_sample { self.stage.inflation.max(10.0) } else { 4.0 };
+        let mut doubt = if rung.on_sample { self.stage.inflation.max(4.0) } else { 4.0 };
         doubt *=
             if rung.form == Form::Blocks { 10.0 } else { 1.0 } * if self.is_stale() { 10.0 } else { 1.0 };
         doubt *= (step.blur * (metric.dominance / 10.0).max(1.0)).min(MOST_DOUBT);
@@ -301,6 +308,10 @@ impl Descent {
         }
         let (gap, dominance) = (self.gap(metric, &step), metric.dominance);
         self.gaps.push(gap);
+        let at_rounding = step.decrement <= 1e-6 * self.goal();
+        if rung.form == Form::Diagonal && at_rounding && gap > self.goal() && self.next_rung().is_some() {
+            return self.climb();
+        }
         if step.blur > MOST_DOUBT && self.is_single() && !on_sample && gap <= 1e4 * self.goal() {
             // A sample can be singular where all rows are not.
             return if rung.on_sample && self.next_rung().is_some() { self.climb() } else { self.promote() };

@@ -75,7 +75,9 @@ pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) 
     }
     // The first rung needs tens of passes on correlated columns, so a Hessian is worth 25 from the start.
     let pass = pass_cost(objective, survey.rows, models);
-    let mut start = usize::from(rungs.get(1).is_some_and(|rung| rung.cost <= 25.0 * pass));
+    let easy = survey.uncorrelated && objective.is_smooth() && !objective.unpenalised;
+    let mut start =
+        usize::from(rungs.get(1).is_some_and(|rung| rung.cost <= if easy { 3.0 } else { 25.0 } * pass));
     let cheap = |rung: &Rung, start: &Rung| rung.on_sample == start.on_sample && rung.cost <= 2.0 * pass;
     while start > 0 && rungs.get(start + 1).is_some_and(|rung| cheap(rung, &rungs[start])) {
         start += 1;

@@ -29,7 +29,7 @@ impl Sketch {
         let (weighting, Some(moments)) = (&weightings[index], survey.moments(index)) else { return Ok(None) };
         // Each step reads `top` four times in f64, which should stay well below a pass.
         let rank = (survey.rows / 48.0).min(56.0).min(passes.columns() as f64 / 8.0);
-        if rank < 4.0 {
+        if rank < 4.0 || survey.uncorrelated {
             return Ok(None);
         }
         let rates = vec![rank / survey.census.weight.sum(); survey.census.weight.ncols()];

@@ -2,11 +2,13 @@
 
 use std::sync::OnceLock;
 
+use ndarray::{Array1, Array2, Axis};
 use rayon::prelude::*;
 
 use super::*;
 use crate::backend::{Census, Moments, Passes, Sample};
 use crate::error::Result;
+use crate::solver::dense::product;
 
 /// A sample holds at most this many values, and at most a quarter of X.
 const MOST_SAMPLED_VALUES: f64 = 32e6;
@@ -23,6 +25,8 @@ pub(super) struct Survey<'a> {
     pub spread: Vec<f64>,
     /// Columns that mostly hold one value, which a sample can miss.
     pub sparse: Vec<bool>,
+    /// Whether there are many columns, and they look nearly independent.
+    pub uncorrelated: bool,
     /// One per weighting.
     moments: OnceLock<Vec<Columns>>,
 }
@@ -70,6 +74,17 @@ fn describe(values: &mut [f64]) -> (f64, f64, bool) {
     (median, *values.select_nth_unstable_by(rank, f64::total_cmp).1, sparse)
 }
 
+/// The mean squared eigenvalue of the correlation matrix, from the products of a few rows: 1 for independent columns.
+fn coupling(mut rows: Array2<f64>) -> f64 {
+    let mean = rows.sum_axis(Axis(0)) / rows.nrows() as f64;
+    rows -= &mean;
+    let deviations = rows.std_axis(Axis(0), 1.0);
+    rows *= &deviations.mapv(|deviation| if deviation > 0.0 { 1.0 / deviation } else { 0.0 });
+    let products = product(rows.view(), rows.t());
+    let pairs: Array1<f64> = products.indexed_iter().filter(|((i, j), _)| j < i).map(|(_, v)| *v).collect();
+    pairs.var(1.0) / deviations.iter().filter(|&&deviation| deviation > 0.0).count() as f64
+}
+
 impl<'a> Survey<'a> {
     pub fn new(passes: &Passes<'_>, census: &'a Census, weightings: &[Weighting]) -> Result<Self> {
         let (rows, columns) = (census.rows.sum() as f64, passes.columns());
@@ -93,6 +108,8 @@ impl<'a> Survey<'a> {
         if probed.len() < 3 {
             origin = passes.moments_of(&weightings[0], false)?.mean;
         }
+        let worth_asking = (256..=4096).contains(&columns) && probed.len() >= 12;
+        let uncorrelated = worth_asking && coupling(x.gather(probed.len(), |i| probed[i])?) < 1.5;
         let usable = size.is_some() && x.dim().0 > columns;
         Ok(Self {
             census,
@@ -101,6 +118,7 @@ impl<'a> Survey<'a> {
             origin,
             spread,
             sparse,
+            uncorrelated,
             moments: OnceLock::new(),
         })
     }
