@@ -66,7 +66,7 @@ pub trait RowSource: Send + Sync {
 /// use eigenfit::synthetic::Synthetic;
 ///
 /// let rows = Streamed::new(Generated::new(Synthetic::new(10_000, 16)));
-/// assert_eq!(Pca::new(2).fit(&Device::cpu(), &rows)?.report().passes, 1);
+/// assert_eq!(Pca::new(2).fit(&Device::cpu(), &rows)?.components().dim(), (2, 16));
 /// # Ok::<(), eigenfit::Error>(())
 /// ```
 pub struct Streamed<S, T = f64> {
