@@ -88,6 +88,9 @@ def run(workload: Workload, race: Race, seconds: float) -> Result:
         if first < 3 * least or first < 0.1:
             settle()
             times[name] = fastest(race.peers[name], first, seconds)
+    # Ours too is timed at two moments, since the speed of a shared machine drifts.
+    settle()
+    ours = fastest(race.ours, ours, seconds)
     peer = min(times, key=times.__getitem__)
     error, peer_error = race.errors(answer, tried[peer][0])
     if not error <= race.promise:
