@@ -229,6 +229,17 @@ fn two_nearly_equal_columns_among_many_independent_ones_are_resolved() {
 }
 
 #[test]
+fn a_nearly_hard_margin_in_raw_units_is_reached() {
+    let (x, labels) = Synthetic::new(70, 45).raw(true).labelled::<f64>();
+    for l1_ratio in [0.0, 1.0] {
+        let spec = Spec { c: 100.0, l1_ratio, ..Spec::SVC };
+        let model = spec.classifier().fit(&Device::cpu(), &x, &labels).unwrap();
+        assert!(judge(spec, x.view(), &labels, None, &model).1 <= 1e-8, "{spec:?}");
+        assert!(model.convergence().iterations < 1500, "{:?}", model.convergence());
+    }
+}
+
+#[test]
 fn more_columns_than_rows_reach_the_optimum() {
     let (x, labels) = Synthetic::new(60, 300).raw(true).labelled::<f64>();
     both(&x, &labels);

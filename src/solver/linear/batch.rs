@@ -50,7 +50,7 @@ pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -
     }
     let left =
         problems.models.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(problem, _)| problem);
-    let mut together = in_waves(passes, &survey, problems, left.collect())?.into_iter();
+    let mut together = path::solve(passes, &survey, problems, left.collect())?.into_iter();
     Ok(found.into_iter().filter_map(|found| found.or_else(|| together.next())).collect())
 }
 
@@ -60,7 +60,7 @@ pub(super) fn solve_directly(
     census: &Census,
     problems: &Problems,
 ) -> Result<Vec<Solution>> {
-    in_waves(
+    path::solve(
         passes,
         &Survey::new(passes, census, &problems.weightings)?,
         problems,
@@ -68,7 +68,7 @@ pub(super) fn solve_directly(
     )
 }
 
-fn in_waves(
+pub(super) fn in_waves(
     passes: &Passes<'_>,
     survey: &Survey<'_>,
     problems: &Problems,

@@ -14,6 +14,7 @@ mod ladder;
 mod line;
 mod metric;
 mod objective;
+mod path;
 mod proximal;
 mod sketch;
 mod survey;
