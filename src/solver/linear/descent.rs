@@ -59,6 +59,8 @@ pub(super) struct Descent {
     /// The step being tried.
     search: Option<Line>,
     last_length: f64,
+    /// For an L1 model, whose Hessian is singular when few rows lie near the boundary.
+    damping: f64,
     /// Since the Hessian was taken: the fall of the objective, and the estimated gap after each step.
     fallen: f64,
     gaps: Vec<f64>,
@@ -96,6 +98,7 @@ impl Descent {
             history: History::default(),
             search: None,
             last_length: 1.0,
+            damping: 0.0,
             fallen: 0.0,
             gaps: Vec::new(),
             falls: Vec::new(),
@@ -204,6 +207,10 @@ impl Descent {
             self.falls.push(-line.change);
             (self.point, self.last_length, self.unmoved) = (new, line.length, false);
             self.iterations += 1;
+            if !self.objective.is_smooth() && self.rung().form != Form::Diagonal {
+                let raised = (self.damping * (1.0 / line.length).min(100.0)).clamp(1e-7, 1e3);
+                self.damping = if line.length < 0.5 { raised } else { self.damping / 3.0 };
+            }
             return self.plan();
         }
         if verdict == Verdict::Fail
@@ -228,6 +235,7 @@ impl Descent {
 
     /// The next remedy when steps no longer help.
     fn recover(&mut self, decrement: f64) -> Need {
+        let decrement = if std::mem::take(&mut self.damping) > 0.0 { f64::INFINITY } else { decrement };
         if self.stage.sample_rows.is_some() {
             Need::Nothing(Stop::NoProgress)
         } else if self.next_rung().is_some() {
@@ -292,6 +300,7 @@ impl Descent {
     }
 
     fn plan(&mut self) -> Need {
+        self.metric.iter_mut().for_each(|metric| metric.damp(self.damping));
         let Some(metric) = &self.metric else { return Need::Curvature };
         let (rung, on_sample) = (self.rung(), self.stage.sample_rows.is_some());
         if self.objective.unpenalised && self.point.value <= 1e-7 * self.objective.row_weight {
@@ -307,6 +316,11 @@ impl Descent {
             return self.recover(f64::INFINITY);
         }
         let (gap, dominance) = (self.gap(metric, &step), metric.dominance);
+        if self.damping > 0.0 && gap <= self.goal() {
+            // Only an undamped decrement says how far the optimum is.
+            self.damping = if self.damping > 1e-12 { self.damping / 100.0 } else { 0.0 };
+            return self.plan();
+        }
         self.gaps.push(gap);
         let at_rounding = step.decrement <= 1e-6 * self.goal();
         if rung.form == Form::Diagonal && at_rounding && gap > self.goal() && self.next_rung().is_some() {

@@ -68,6 +68,13 @@ impl Metric {
         Some(Self { kind, dominance })
     }
 
+    /// Shortens proximal steps along directions of little curvature.
+    pub fn damp(&mut self, damping: f64) {
+        if let Kind::Proximal(quadratic) = &mut self.kind {
+            quadratic.damping = damping;
+        }
+    }
+
     /// The gradient without the part that the intercept's constraint balances.
     pub fn reduced(&self, objective: &Objective, gradient: &[f64]) -> Vec<f64> {
         let mut reduced = gradient.to_vec();

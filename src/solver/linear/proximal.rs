@@ -32,6 +32,8 @@ pub(super) struct Quadratic {
     /// Variables per part.
     order: usize,
     noise: f64,
+    /// A share of the diagonal that is added to it, as by Levenberg and Marquardt.
+    pub damping: f64,
 }
 
 /// A step or a position over u.
@@ -84,7 +86,7 @@ impl Quadratic {
             }
         };
         let order = side * objective.outputs() / blocks.len();
-        Self { parts: blocks.into_iter().map(part).collect(), order, noise }
+        Self { parts: blocks.into_iter().map(part).collect(), order, noise, damping: 0.0 }
     }
 
     fn entry(&self, i: usize, j: usize) -> f64 {
@@ -164,6 +166,7 @@ impl Quadratic {
             terms: (0..start.len()).flat_map(|i| terms.iter().map(move |term| term.1[i])).collect(),
             along: vec![0.0; terms.len()],
             blur: 1.0,
+            stiffness: (0..start.len()).map(|i| self.damping * scale * self.entry(i, i)).collect(),
         };
         search.run(objective);
         let moves = difference(&search.at, &start);
@@ -198,6 +201,8 @@ struct Search<'a> {
     terms: Vec<f64>,
     along: Vec<f64>,
     blur: f64,
+    /// What the damping adds to the diagonal.
+    stiffness: Vec<f64>,
 }
 
 impl Search<'_> {
@@ -207,7 +212,10 @@ impl Search<'_> {
 
     fn entry(&self, i: usize, j: usize) -> f64 {
         let terms = self.terms(i).iter().zip(self.terms(j)).zip(&self.weights);
-        self.scale * self.base.entry(i, j) + terms.map(|((a, b), weight)| a * b * weight).sum::<f64>()
+        let damped = if i == j { self.stiffness[i] } else { 0.0 };
+        damped
+            + self.scale * self.base.entry(i, j)
+            + terms.map(|((a, b), weight)| a * b * weight).sum::<f64>()
     }
 
     fn slope(&self, i: usize) -> f64 {
@@ -218,7 +226,10 @@ impl Search<'_> {
                 diagonal[j] * (self.at[i] - self.start[i]) + tilt[j] * self.tilted[part]
             }
         };
-        self.slope[i] + self.scale * diagonal + dot(self.terms(i), &self.along)
+        self.slope[i]
+            + self.stiffness[i] * (self.at[i] - self.start[i])
+            + self.scale * diagonal
+            + dot(self.terms(i), &self.along)
     }
 
     fn set(&mut self, i: usize, value: f64) {
