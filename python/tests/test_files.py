@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+from decimal import Decimal
 from pathlib import Path
 
 import eigenfit
@@ -137,6 +138,21 @@ def test_a_parquet_folder_fits_as_its_rows_do_in_memory(table, estimator, method
     assert_allclose(getattr(estimator, method)(pickle.loads(pickle.dumps(file))), expected, atol=1e-6)
     with pytest.raises(ValueError, match="feature names should match"):
         getattr(estimator, method)(eigenfit.open(tmp_path, columns=list("fedcba")))
+
+
+def test_streamed_parquet_reads_every_kind_of_number(tmp_path):
+    values = np.arange(12.0) ** 2 / 4
+    columns = {
+        "money": [Decimal(value) - 9 for value in values],
+        "half": values.astype(np.float16),
+        "count": np.arange(12, dtype=np.uint32) + np.uint32(4e9),
+        "flag": values > 3,
+    }
+    frame = pd.DataFrame(columns)
+    frame.to_parquet(tmp_path / "x.parquet")
+    assert_allclose(
+        StandardScaler().fit(eigenfit.open(tmp_path / "x.parquet")).mean_, frame.astype(float).mean()
+    )
 
 
 def test_an_npy_file_keeps_its_type_and_a_truncated_one_is_an_error(problem, device, tmp_path):

@@ -21,6 +21,8 @@ mod cell;
 mod encoder;
 #[cfg(feature = "table")]
 mod extract;
+#[cfg(feature = "parquet")]
+pub(crate) mod parquet_cells;
 #[cfg(feature = "table")]
 mod read;
 #[cfg(feature = "table")]

@@ -4,9 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::{ConvertedType, LogicalType, Type};
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::DataType;
+use parquet::basic::{ConvertedType, Type};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
@@ -19,6 +17,8 @@ use crate::backend::tree::steps;
 use crate::files::file_error;
 use crate::real::{flat_mut, zeros};
 use crate::source::{Block, block_rows};
+use crate::table::Kind;
+use crate::table::parquet_cells::{self, Convert, is_half, kind};
 use crate::{AnyLabel, Error, Precision, Real, Result};
 
 struct Shared(Arc<Mapping>);
@@ -41,42 +41,21 @@ pub(super) struct Parquet {
     precisions: Vec<Option<Precision>>,
 }
 
+/// The narrowest type that holds a column of numbers or booleans.
 fn precision(leaf: &ColumnDescriptor) -> Option<Precision> {
     use ConvertedType as C;
-    let plain = matches!(leaf.logical_type_ref(), None | Some(LogicalType::Integer { .. }));
-    match (leaf.physical_type(), leaf.converted_type()) {
-        _ if leaf.max_rep_level() > 0 || !plain => None,
-        (Type::FLOAT | Type::BOOLEAN, _) | (_, C::INT_8 | C::INT_16 | C::UINT_8 | C::UINT_16) => {
-            Some(Precision::Single)
-        }
-        (
-            Type::DOUBLE | Type::INT32 | Type::INT64,
-            C::NONE | C::INT_32 | C::INT_64 | C::UINT_32 | C::UINT_64,
-        ) => Some(Precision::Double),
+    match (kind(leaf), leaf.physical_type(), leaf.converted_type()) {
+        (Kind::Text, Type::BOOLEAN, _)
+        | (Kind::Number, Type::FLOAT, _)
+        | (Kind::Number, _, C::INT_8 | C::INT_16 | C::UINT_8 | C::UINT_16) => Some(Precision::Single),
+        (Kind::Number, ..) => Some(if is_half(leaf) { Precision::Single } else { Precision::Double }),
         _ => None,
     }
 }
 
-/// Fills `out` with the next cells of a column, NaN for a missing one.
-fn take<D: DataType, T: Real>(
-    reader: &mut ColumnReaderImpl<D>,
-    present: i16,
-    out: &mut [T],
-    number: impl Fn(&D::T) -> f64,
-) -> std::result::Result<(), ParquetError> {
-    let (mut levels, mut values) = (Vec::with_capacity(out.len()), Vec::with_capacity(out.len()));
-    if reader.read_records(out.len(), Some(&mut levels), None, &mut values)?.0 < out.len() {
-        return Err(ParquetError::EOF("a column has too few values".into()));
-    }
-    let mut numbers = values.iter().map(number);
-    if values.len() == out.len() {
-        out.iter_mut().zip(numbers).for_each(|(out, number)| *out = T::of(number));
-    } else {
-        let cells = levels.iter().map(|&level| if level == present { numbers.next() } else { None });
-        out.iter_mut().zip(cells).for_each(|(out, cell)| *out = T::of(cell.unwrap_or(f64::NAN)));
-    }
-    Ok(())
-}
+struct Numbers;
+
+impl Convert for Numbers {}
 
 impl File {
     fn leaves(&self) -> &[Arc<ColumnDescriptor>] {
@@ -108,20 +87,11 @@ impl File {
                 .par_iter_mut()
                 .zip(flat_mut(&mut buffer).par_chunks_mut(step))
                 .try_for_each(|((reader, leaf), out)| {
-                    let (out, present) = (&mut out[..block.len()], leaf.max_def_level());
-                    let unsigned =
-                        matches!(leaf.converted_type(), ConvertedType::UINT_32 | ConvertedType::UINT_64);
-                    match reader {
-                        ColumnReader::FloatColumnReader(r) => take(r, present, out, |&v| v.into()),
-                        ColumnReader::DoubleColumnReader(r) => take(r, present, out, |&v| v),
-                        ColumnReader::BoolColumnReader(r) => take(r, present, out, |&v| v.into()),
-                        ColumnReader::Int32ColumnReader(r) => {
-                            take(r, present, out, |&v| if unsigned { (v as u32).into() } else { v.into() })
+                    match parquet_cells::read(reader, leaf, &mut Numbers, &mut out[..block.len()])? {
+                        rows if rows < block.len() => {
+                            Err(ParquetError::EOF("a column has too few values".into()))
                         }
-                        ColumnReader::Int64ColumnReader(r) => {
-                            take(r, present, out, |&v| if unsigned { v as u64 as f64 } else { v as f64 })
-                        }
-                        _ => Err(ParquetError::General("a column does not hold numbers".into())),
+                        _ => Ok(()),
                     }
                 });
             decoded.map_err(|error| self.error(error))?;
