@@ -134,7 +134,7 @@ impl Folds {
         }
         let groups = match self {
             Self::Plain(folds) => folds.assign(codes.len())?,
-            Self::Stratified(folds) => folds.assign(codes, classes)?,
+            Self::Stratified(folds) => on_threads(|| folds.assign(codes, classes))?,
             Self::Grouped(folds) => {
                 expect_count("number of group labels", codes.len(), folds.groups.len())?;
                 folds.assign()?

@@ -99,17 +99,32 @@ impl StratifiedKFold {
     /// The folds of rows with these labels.
     pub fn split<'a, L: Label + 'a>(&self, labels: impl AsArray<'a, L>) -> Result<Vec<Split>> {
         let (classes, codes) = encode_view(labels.into())?;
-        listed(&self.assign(&codes, &classes)?, self.folds)
+        listed(&on_threads(|| self.assign(&codes, &classes))?, self.folds)
     }
 
     pub(super) fn assign<L: Label>(&self, codes: &[u32], classes: &[L]) -> Result<Vec<u32>> {
         expect_folds(self.folds, codes.len(), "rows")?;
-        let (mut sizes, mut by_appearance) = (vec![0; classes.len()], Vec::new());
-        for &code in codes {
-            if sizes[code as usize] == 0 {
-                by_appearance.push(code as usize);
+        let step = (1 << 16).max(16 * classes.len());
+        // For each part of the rows, how often each class occurs, and the classes in order of first appearance.
+        let tally = |codes: &[u32]| {
+            let (mut sizes, mut seen) = (vec![0usize; classes.len()], Vec::new());
+            for &code in codes {
+                if sizes[code as usize] == 0 {
+                    seen.push(code as usize);
+                }
+                sizes[code as usize] += 1;
             }
-            sizes[code as usize] += 1;
+            (sizes, seen)
+        };
+        let mut parts: Vec<_> = codes.par_chunks(step).map(tally).collect();
+        let (mut sizes, mut by_appearance) = (vec![0; classes.len()], Vec::<usize>::new());
+        for (counts, seen) in &mut parts {
+            by_appearance.extend(seen.iter().filter(|&&class| sizes[class] == 0));
+            // From here on, a part's counts are those of the rows before it.
+            counts
+                .iter_mut()
+                .zip(&mut sizes)
+                .for_each(|(count, size)| (*count, *size) = (*size, *size + *count));
         }
         if let Some(largest) = (0..classes.len()).max_by_key(|&class| sizes[class]) {
             expect_folds(
@@ -120,7 +135,7 @@ impl StratifiedKFold {
         }
         // Deal the classes round the folds like cards, then hand each class its fold numbers in rising order.
         let (mut random, folds) = (self.seed.map(Random::new), self.folds);
-        let (mut dealt, mut next) = (Vec::with_capacity(codes.len()), vec![0; classes.len()]);
+        let (mut dealt, mut starts) = (Vec::with_capacity(codes.len()), vec![0; classes.len()]);
         for class in by_appearance {
             let (start, size) = (dealt.len(), sizes[class]);
             for fold in 0..folds {
@@ -130,13 +145,17 @@ impl StratifiedKFold {
             if let Some(random) = &mut random {
                 random.shuffle(&mut dealt[start..]);
             }
-            next[class] = start;
+            starts[class] = start;
         }
-        let take = |&code: &u32| {
-            next[code as usize] += 1;
-            dealt[next[code as usize] - 1]
-        };
-        Ok(codes.iter().map(take).collect())
+        let mut fold_of = vec![0; codes.len()];
+        let parts = fold_of.par_chunks_mut(step).zip(codes.par_chunks(step)).zip(parts);
+        parts.for_each(|((fold_of, codes), (mut taken, _))| {
+            for (fold, &code) in fold_of.iter_mut().zip(codes) {
+                *fold = dealt[starts[code as usize] + taken[code as usize]];
+                taken[code as usize] += 1;
+            }
+        });
+        Ok(fold_of)
     }
 }
 

@@ -47,6 +47,23 @@ fn folds_equal_scikit_learn() {
     );
 }
 
+#[test]
+fn many_rows_are_dealt_to_stratified_folds_in_order() {
+    // The second class first appears after the third, and far from the start.
+    let codes: Vec<u32> =
+        (0..200_003).map(|i| if i > 150_000 && i % 7 == 0 { 1 } else { i % 3 / 2 * 2 }).collect();
+    let groups = Folds::from(7).plan(&codes, &[0, 1, 2]).unwrap().groups;
+    let mut dealt = 0;
+    for class in [0, 2, 1] {
+        let found: Vec<u32> =
+            groups.iter().zip(&codes).filter(|row| *row.1 == class).map(|row| *row.0).collect();
+        let mut expected: Vec<u32> = (dealt..dealt + found.len() as u32).map(|turn| turn % 7).collect();
+        expected.sort_unstable();
+        assert!(found == expected, "class {class}");
+        dealt += found.len() as u32;
+    }
+}
+
 /// The expected number is the same hash of scikit-learn's row numbers for these 420 splitters.
 #[test]
 fn many_sizes_and_seeds_equal_scikit_learn() {
