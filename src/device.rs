@@ -8,7 +8,7 @@ use ndarray::ArrayRef2;
 
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Context, Counters, Matrix, Settings, Tiles};
-use crate::backend::{Affine, Backend, Host, Info, Passes, Progress, Reply, Request, RowData, SimdLevel};
+use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
 use crate::data::{Data, Work};
 use crate::error::{Error, Result};
 use crate::real::{Precision, Real, View};
@@ -263,7 +263,9 @@ impl Device {
             };
             let cpu = || Cpu::new(x, rows, self.host.simd);
             match context.and_then(|context| context.map(on_gpu).transpose()) {
-                Err(why @ Error::Gpu(_)) if self.may_move => Ok(self.attach(Moved(cpu(), why.to_string()))),
+                Err(why @ Error::Gpu(_)) if self.may_move => {
+                    Ok(self.attach(cpu().instead_of_gpu(why.to_string())))
+                }
                 passes => Ok(passes?.unwrap_or_else(|| self.attach(cpu()))),
             }
         })
@@ -325,23 +327,6 @@ fn gpu_wins((rows, columns): (usize, usize), work: Work, kind: &str, cores: usiz
     };
     let overhead = START_UP + work.passes * ROUND_TRIP + 4.0 * elements / UPLOAD_RATE;
     overhead + on_gpu < seconds((10e9 * cores).min(80e9), 40e9 * cores)
-}
-
-/// The CPU in place of a GPU, with the reason.
-struct Moved<'a>(Cpu<'a>, String);
-
-impl Backend for Moved<'_> {
-    fn info(&self) -> Info {
-        Info { moved_to_cpu: Some(self.1.clone()), ..self.0.info() }
-    }
-
-    fn run(&self, request: &Request) -> Result<Reply> {
-        self.0.run(request)
-    }
-
-    fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
-        self.0.materialise(view)
-    }
 }
 
 #[cfg(test)]

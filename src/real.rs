@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::tree::steps;
 use crate::error::{Error, Result};
 
 /// The arithmetic that a pass runs in.
@@ -40,8 +41,6 @@ pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Send + Sync {
     fn view(x: ArrayView2<'_, Self>) -> View<'_>;
     /// Recovers a view, if it holds this type.
     fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
-    /// Recovers a view, if it holds this type.
-    fn of_view(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
     /// Erases the element type of a matrix.
     fn wrap(x: Array2<Self>) -> Values;
     /// Recovers a matrix, converting it if it holds the other type.
@@ -64,9 +63,6 @@ macro_rules! real {
                 View::$same(x)
             }
             fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
-                if let View::$same(x) = x { Some(x) } else { None }
-            }
-            fn of_view(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
                 if let View::$same(x) = x { Some(x) } else { None }
             }
             fn wrap(x: Array2<Self>) -> Values {
@@ -137,7 +133,9 @@ impl<'a> View<'a> {
     }
 
     pub(crate) fn is_finite(&self) -> bool {
-        either!(self, x => x.fold(true, |all, v| all & v.is_finite()))
+        let blocks: Vec<_> = steps(0..self.dim().0, 1 + (1 << 18) / self.dim().1.max(1)).collect();
+        let is_finite = |rows| either!(self.rows(rows), x => x.fold(true, |all, v| all & v.is_finite()));
+        blocks.into_par_iter().all(is_finite)
     }
 
     /// The first value that `is_bad`, in row order.

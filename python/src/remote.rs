@@ -106,7 +106,7 @@ impl Backend for Remote<'_> {
 fn work(pass: &Pass, columns: usize) -> Work {
     Work::once(match pass {
         Pass::Scatter(_) => columns / 2,
-        Pass::Curvature { batch, pairs } => batch.targets.len() * pairs.len() * columns / 2,
+        Pass::Curvature { batch, pairs, .. } => batch.targets.len() * pairs.len() * columns / 2,
         Pass::Gradient(batch) => 2 * batch.map.outputs(),
         _ => 1,
     })

@@ -98,6 +98,14 @@ impl Backend for Hybrid<'_> {
         self.route(request, None)
     }
 
+    fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
+        self.cpu.select(columns)
+    }
+
+    fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
+        self.cpu.borrow_rows()
+    }
+
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
         view.check(self.cpu.info().columns)?;
         match self.attempt(|| self.gpu.keep(view))? {

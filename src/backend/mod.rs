@@ -10,6 +10,7 @@ pub(crate) mod gpu;
 mod host;
 #[cfg(feature = "gpu")]
 mod hybrid;
+mod nearest;
 mod passes;
 mod reference;
 mod reply;
@@ -24,6 +25,7 @@ pub(crate) use host::Host;
 pub use host::Progress;
 #[cfg(feature = "gpu")]
 use host::exclusively;
+pub use nearest::{NearRow, Nearest};
 pub use passes::{Passes, Report};
 pub use reference::Reference;
 pub use reply::{Census, Evaluation, Gradient, Moments, Reply, Sample, Scatter};
@@ -31,7 +33,7 @@ pub use request::{Affine, Batch, Loss, Pass, Request, Target, Weighting};
 pub use rows::RowData;
 
 use crate::error::Result;
-use crate::real::Precision;
+use crate::real::{Precision, View};
 
 /// What a backend holds, and where.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -66,6 +68,11 @@ pub trait Backend: Send + Sync {
         Ok(None)
     }
 
+    /// The rows themselves, if they lie in this process's memory.
+    fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
+        None
+    }
+
     /// A copy of some columns, if the backend can keep one.
     fn select(&self, _columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
         Ok(None)
@@ -91,5 +98,9 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
         (**self).select(columns)
+    }
+
+    fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
+        (**self).borrow_rows()
     }
 }

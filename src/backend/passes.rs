@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cpu::Cpu;
 use super::*;
 use crate::error::Error;
-use crate::real::Values;
+use crate::real::{Values, View};
 
 /// Where a fit ran and what it cost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -127,6 +127,11 @@ impl<'a> Passes<'a> {
         Ok(backend.map(|backend| Passes { counted: false, precise, precision, ..self.sibling(backend) }))
     }
 
+    /// See [`Backend::borrow_rows`].
+    pub(crate) fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
+        self.backend.borrow_rows().filter(|_| self.view.is_none())
+    }
+
     /// Passes over a sample of these rows, on the host.
     pub(crate) fn over_sample<'b>(&self, sample: &'b Sample, census: &Census) -> Passes<'b> {
         let backend = Cpu::new(sample.x.view(), sample.row_data(census), self.host.simd);
@@ -200,7 +205,17 @@ impl<'a> Passes<'a> {
 
     /// Runs [`Pass::Curvature`].
     pub fn curvature(&self, batch: Batch, pairs: Vec<(usize, usize)>) -> Result<Vec<Scatter>> {
-        expect_reply!(self.pass(Pass::Curvature { batch, pairs }), Scatter)
+        expect_reply!(self.pass(Pass::Curvature { batch, pairs, rough: false }), Scatter)
+    }
+
+    /// Runs [`Pass::Curvature`], allowing rounded rows.
+    pub fn rough_curvature(&self, batch: Batch, pairs: Vec<(usize, usize)>) -> Result<Vec<Scatter>> {
+        expect_reply!(self.pass(Pass::Curvature { batch, pairs, rough: true }), Scatter)
+    }
+
+    /// Runs [`Pass::Nearest`].
+    pub fn nearest(&self, batch: Batch, count: usize) -> Result<Nearest> {
+        expect_reply!(self.pass(Pass::Nearest { batch, count }), Nearest)
     }
 
     /// Runs [`Pass::Gradient`].

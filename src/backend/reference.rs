@@ -168,8 +168,12 @@ impl Backend for Reference<'_> {
             Pass::Scatter(weightings) => {
                 Reply::Scatter(weightings.iter().map(|w| scatter(x, &self.weights(w))).collect())
             }
-            Pass::Curvature { batch, pairs } => Reply::Scatter(self.curvature(x, batch, pairs)),
+            Pass::Curvature { batch, pairs, .. } => Reply::Scatter(self.curvature(x, batch, pairs)),
             Pass::Gradient(batch) => Reply::Gradient(self.gradient(x, batch)),
+            Pass::Nearest { batch, count } => {
+                let rows = (View::F64(x.view()), &self.data);
+                Reply::Nearest(Nearest::among(rows, apply(&batch.map, x), batch, *count))
+            }
             Pass::Project(map) => Reply::Project(Values::F64(apply(map, x))),
             Pass::Evaluate { batch, keep_scores } => Reply::Evaluate(self.evaluate(x, batch, *keep_scores)),
         })

@@ -5,6 +5,7 @@
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
+use super::nearest::Nearest;
 use super::request::Weighting;
 use crate::error::{Error, Result};
 use crate::real::Values;
@@ -106,6 +107,7 @@ pub enum Reply {
     Gradient(Gradient),
     Project(Values),
     Evaluate(Vec<Evaluation>),
+    Nearest(Nearest),
 }
 
 pub(crate) fn add_to(total: &mut [f64], part: &[f64]) {
@@ -209,6 +211,7 @@ impl Reply {
                 a.iter_mut().zip(&b).for_each(|(a, b)| a.merge(b, 1.0))
             }
             (Self::Gradient(a), Self::Gradient(b)) if same_shape => a.merge(&b),
+            (Self::Nearest(a), Self::Nearest(b)) => a.merge(b),
             (Self::Project(a), Self::Project(b)) => a.append(b)?,
             (Self::Evaluate(a), Self::Evaluate(b)) if same_shape => {
                 a.iter_mut().zip(b).for_each(|(a, b)| a.merge(b))
@@ -232,7 +235,7 @@ impl Reply {
             Self::Scatter(all) => (all.len(), all.first().map_or(0, |first| first.mean.len())),
             Self::Gradient(gradient) => gradient.coef.dim(),
             Self::Evaluate(all) => (all.len(), all.first().map_or(0, |first| first.confusion.len())),
-            Self::Sample(_) | Self::Project(_) => (0, 0),
+            Self::Sample(_) | Self::Project(_) | Self::Nearest(_) => (0, 0),
         }
     }
 
@@ -243,7 +246,9 @@ impl Reply {
             Self::Moments(all) => all.iter().all(|m| m.mean.iter().chain(&m.squares).all(finite)),
             Self::Scatter(all) => all.iter().all(|s| s.mean.iter().chain(s.matrix.diag()).all(finite)),
             Self::Gradient(gradient) => gradient.coef.iter().all(finite),
-            Self::Census(_) | Self::Sample(_) | Self::Project(_) | Self::Evaluate(_) => true,
+            Self::Census(_) | Self::Sample(_) | Self::Project(_) | Self::Evaluate(_) | Self::Nearest(_) => {
+                true
+            }
         }
     }
 }

@@ -172,6 +172,8 @@ pub enum Pass {
         batch: Batch,
         /// For softmax, (k, l) weighs by pₖpₗ and (k, k) by pₖ(1 − pₖ). Other losses take `[(0, 0)]`.
         pairs: Vec<(usize, usize)>,
+        /// The rows may first be rounded by up to 7e-4 of their columns' root mean squares, where that is faster.
+        rough: bool,
     },
     /// Summed loss and its gradient, for each model.
     Gradient(Batch),
@@ -183,6 +185,13 @@ pub enum Pass {
         batch: Batch,
         /// Also return each row's decision value, for metrics that rank.
         keep_scores: bool,
+    },
+    /// The rows of least margin among those that a model's weighting keeps.
+    Nearest {
+        /// One model with one output.
+        batch: Batch,
+        /// The most rows to return.
+        count: usize,
     },
 }
 
@@ -198,6 +207,7 @@ impl Pass {
             Self::Gradient(_) => "gradient",
             Self::Project(_) => "project",
             Self::Evaluate { .. } => "evaluate",
+            Self::Nearest { .. } => "nearest",
         }
     }
 
@@ -232,7 +242,7 @@ impl Request {
             columns = view.outputs();
         }
         match &self.pass {
-            Pass::Curvature { batch, pairs } => {
+            Pass::Curvature { batch, pairs, .. } => {
                 let widest = pairs.iter().map(|&(k, l)| k.max(l)).max();
                 if widest.is_none_or(|k| k >= batch.loss.width()) {
                     return Err(Error::parameter(
@@ -244,6 +254,10 @@ impl Request {
                 batch.check(columns)
             }
             Pass::Gradient(batch) | Pass::Evaluate { batch, .. } => batch.check(columns),
+            Pass::Nearest { batch, .. } => {
+                expect_count("rows of coefficients", 1, batch.map.outputs())?;
+                batch.check(columns)
+            }
             Pass::Project(map) => map.check(columns),
             Pass::Census | Pass::Sample { .. } | Pass::Moments { .. } | Pass::Scatter(_) => Ok(()),
         }

@@ -1,20 +1,20 @@
 //! PCA of fewer rows than columns, without a p × p matrix.
 //!
 //! With F = √s·(x − mean), n × p, the matrix FFᵀ has the eigenvalues of S = FᵀF, and its eigenvector u gives the
-//! component uᵀF. The rows are fetched once, in their own type, and widened to `f64` a band of columns at a time.
+//! component uᵀF. The rows are read where they lie, or fetched once, and widened to `f64` a band of columns at a time.
 
 use std::ops::Range;
 
-use ndarray::{Array1, Array2, ArrayView2, Axis, Zip, aview1, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, aview1, s};
 use rayon::prelude::*;
 
 use super::PcaSolver;
 use super::problem::{Columns, Decomposition, Problem};
+use crate::backend::RowData;
 use crate::backend::tree::{reduce_tree, split_evenly, steps};
-use crate::backend::{Moments, Sample};
 use crate::error::Result;
-use crate::real::{Real, either, zeros};
-use crate::solver::dense::{add_gram, add_product, mirror};
+use crate::real::{Real, View, either, zeros};
+use crate::solver::dense::{add_gram, add_product, mirror, product};
 use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, leading};
 
 /// Components are orthogonal to ε·λ₁/λ, so this route is left below this share of λ₁, whatever the tolerance.
@@ -24,16 +24,21 @@ const REACH: f64 = 1e-6;
 const BAND: usize = 512;
 
 pub(super) fn decompose(problem: &Problem<'_>) -> Result<Decomposition> {
-    // The pass finds bad input, and gives a centre to subtract before anything is summed.
-    let rough = problem.passes.moments_of(problem.weighting, false)?;
-    let sample = problem.passes.sample(vec![f64::MAX; problem.census.rows.ncols()])?;
-    let rows = Rows::new(problem, &sample, &rough.mean);
-    let (gram, moments) = rows.gram();
-    let columns = problem.columns(&moments);
-    let spectrum = match directly(problem, &rows, gram.view(), &columns)? {
+    let moments = problem.passes.in_double().moments_of(problem.weighting, false)?;
+    let fetched;
+    let rows = match problem.passes.borrow_rows() {
+        Some(rows) => rows,
+        None => {
+            fetched = problem.passes.sample(vec![f64::MAX; problem.census.rows.ncols()])?;
+            (fetched.x.view(), fetched.row_data(&problem.census))
+        }
+    };
+    let (rows, columns) = (Rows::new(problem, rows, &moments.mean), problem.columns(&moments));
+    let spectrum = match directly(problem, &rows, rows.gram().view(), &columns)? {
         Some(spectrum) => spectrum,
         None => {
-            Spectrum::of_factor(columns.factor(rows.band(0..rough.mean.len()).0 / aview1(&columns.norms()))?)?
+            let all = rows.centred(rows.band(0..moments.mean.len()));
+            Spectrum::of_factor(columns.factor(all / aview1(&columns.norms()))?)?
         }
     };
     Ok(Decomposition { columns, spectrum, solver: PcaSolver::Covariance })
@@ -61,9 +66,7 @@ fn directly(
     let mut vectors = zeros(count, columns.mean.len())?;
     let bands: Vec<_> =
         vectors.axis_chunks_iter_mut(Axis(1), BAND).zip(steps(0..columns.mean.len(), BAND)).collect();
-    bands
-        .into_par_iter()
-        .for_each(|(out, band)| add_product(out, 1.0, left.view(), rows.band(band).0.view()));
+    bands.into_par_iter().for_each(|(out, band)| add_product(out, 1.0, left.view(), rows.band(band).view()));
     let spectrum =
         Spectrum { vectors, rest: if exhaustive { 0.0 } else { spectrum.rest }, values: spectrum.values };
     Ok((spectrum.above(&columns.null) == count).then_some(spectrum))
@@ -72,78 +75,55 @@ fn directly(
 /// The source of F.
 struct Rows<'a> {
     problem: &'a Problem<'a>,
-    sample: &'a Sample,
-    centre: &'a [f64],
-    /// The rows of the sample that the weighting keeps, and their weights.
+    x: View<'a>,
+    mean: &'a [f64],
+    /// The rows that the weighting keeps, and the roots of their weights.
     kept: Vec<usize>,
-    weights: Array1<f64>,
+    roots: Array1<f64>,
 }
 
 impl<'a> Rows<'a> {
-    fn new(problem: &'a Problem<'a>, sample: &'a Sample, centre: &'a [f64]) -> Self {
-        let weight =
-            |i: usize| sample.weights[i] * problem.weighting.factor(sample.groups[i], sample.labels[i]);
-        let kept: Vec<usize> = (0..sample.weights.len()).filter(|&i| weight(i) > 0.0).collect();
-        Self { problem, sample, centre, weights: kept.iter().map(|&i| weight(i)).collect(), kept }
+    fn new(problem: &'a Problem<'a>, (x, data): (View<'a>, RowData<'_>), mean: &'a [f64]) -> Self {
+        let weight = |row: usize| data.weighted(row, problem.weighting);
+        let kept: Vec<usize> = (0..x.dim().0).filter(|&row| weight(row) > 0.0).collect();
+        Self { problem, x, mean, roots: kept.iter().map(|&row| weight(row).sqrt()).collect(), kept }
     }
 
-    /// Some columns of F, with their moments in the stored units.
-    fn band(&self, columns: Range<usize>) -> (Array2<f64>, Moments) {
-        let (centre, total) = (aview1(&self.centre[columns.clone()]), self.problem.weight);
-        let (mut band, mut offset) =
-            (Array2::zeros((self.kept.len(), columns.len())), Array1::zeros(columns.len()));
-        for ((mut out, &row), weight) in band.rows_mut().into_iter().zip(&self.kept).zip(&self.weights) {
-            either!(self.sample.x.view(), x => {
-                let x = x.slice(s![row, columns.clone()]);
-                Zip::from(&mut out).and(x).and(centre).for_each(|out, v, centre| *out = v.f64() - centre)
+    /// Some columns of F, but for the rounding of the mean.
+    fn band(&self, columns: Range<usize>) -> Array2<f64> {
+        let (mean, factor) = (&self.mean[columns.clone()], &self.problem.factor[columns.clone()]);
+        let mut band = Vec::with_capacity(self.kept.len() * columns.len());
+        for (&row, root) in self.kept.iter().zip(&self.roots) {
+            either!(self.x, x => {
+                let line = x.slice(s![row, columns.clone()]);
+                let line = line.as_standard_layout();
+                let values = line.as_slice().unwrap_or_default().iter().zip(mean).zip(factor);
+                band.extend(values.map(|((value, mean), factor)| (value.f64() - mean) * factor * root));
             });
-            offset.scaled_add(weight / total, &out);
         }
-        let (mut squares, factor) =
-            (Array1::zeros(columns.len()), aview1(&self.problem.factor[columns.clone()]));
-        for (row, root) in band.rows_mut().into_iter().zip(self.weights.sqrt()) {
-            Zip::from(row).and(&offset).and(factor).and(&mut squares).for_each(
-                |v, offset, factor, squares| {
-                    let centred = (*v - offset) * root;
-                    *squares += centred * centred;
-                    *v = centred * factor;
-                },
-            );
-        }
-        (
-            band,
-            Moments {
-                weight: vec![total; columns.len()],
-                mean: (offset + centre).to_vec(),
-                squares: squares.to_vec(),
-            },
-        )
+        Array2::from_shape_vec((self.kept.len(), columns.len()), band).expect("each row has these columns")
     }
 
-    /// FFᵀ, and the moments of all columns.
-    fn gram(&self) -> (Array2<f64>, Moments) {
+    /// Takes out of each column what the rounding of the mean has left along the roots.
+    fn centred(&self, mut matrix: Array2<f64>) -> Array2<f64> {
+        let roots = self.roots.view().insert_axis(Axis(1));
+        let along = product(roots.t(), matrix.view());
+        add_product(matrix.view_mut(), -1.0 / self.problem.weight, roots, along.view());
+        matrix
+    }
+
+    /// FFᵀ.
+    fn gram(&self) -> Array2<f64> {
         let n = self.kept.len();
-        let append = |all: &mut Moments, next: Moments| {
-            all.weight.extend(next.weight);
-            all.mean.extend(next.mean);
-            all.squares.extend(next.squares);
-        };
         let sum = |columns: Range<usize>| {
-            let (mut gram, mut all) = (Array2::zeros((n, n)), Moments::empty(0));
-            for columns in steps(columns, BAND) {
-                let (band, moments) = self.band(columns);
-                add_gram(gram.view_mut(), band.view());
-                append(&mut all, moments);
-            }
-            (gram, all)
+            let mut gram = Array2::zeros((n, n));
+            steps(columns, BAND).for_each(|columns| add_gram(gram.view_mut(), self.band(columns).view()));
+            gram
         };
-        // Parts this wide keep the partial sums a small share of X.
-        let parts = split_evenly(self.centre.len(), (8 * n).max(4 * BAND), BAND);
-        let (mut gram, moments) = reduce_tree(&parts, &sum, &|all, next| {
-            all.0 += &next.0;
-            append(&mut all.1, next.1);
-        });
+        // Even with every part in progress at once, their sums are a quarter of X.
+        let parts = split_evenly(self.mean.len(), (8 * n).max(4 * BAND), BAND);
+        let mut gram = reduce_tree(&parts, &sum, &|all, next| *all += &next);
         mirror(gram.view_mut());
-        (gram, moments)
+        self.centred(self.centred(gram).reversed_axes()).reversed_axes()
     }
 }

@@ -7,6 +7,7 @@ use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::llt;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, aview_mut1, s};
 use rayon::prelude::*;
@@ -58,7 +59,9 @@ pub(crate) fn add_product(
     b: ArrayView2<'_, f64>,
 ) {
     // Large products are cut into at most about 128 pieces, each large enough to repay its packing.
-    let piece = (out.len().saturating_mul(a.ncols()) / 128).max(SERIAL_PRODUCT);
+    // A product with one vector is bound by memory, and so worth sharing sooner.
+    let least = if out.nrows().min(out.ncols()) == 1 { SERIAL_PRODUCT / 32 } else { SERIAL_PRODUCT };
+    let piece = (out.len().saturating_mul(a.ncols()) / 128).max(least);
     add_pieces(out, factor, a, b, piece);
 }
 
@@ -142,6 +145,21 @@ pub(crate) fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<(Vec<f64>, Array
     Ok((values, vectors))
 }
 
+/// Replaces the column b by T⁻¹·b, where T is the lower or else the upper triangle of `matrix`.
+fn substitute(matrix: ArrayView2<'_, f64>, lower: bool, b: ArrayViewMut2<'_, f64>) {
+    if matrix.nrows() <= 512 {
+        let solve = if lower { solve_lower_triangular_in_place } else { solve_upper_triangular_in_place };
+        return solve(as_faer(matrix), as_faer_mut(b), Par::Seq);
+    }
+    let half = (matrix.nrows() / 2).next_multiple_of(8);
+    let (top, bottom) = b.split_at(Axis(0), half);
+    let (top, bottom) = ((0..half, top), (half..matrix.nrows(), bottom));
+    let ((first, mut solved), (second, mut rest)) = if lower { (top, bottom) } else { (bottom, top) };
+    substitute(matrix.slice(s![first.clone(), first.clone()]), lower, solved.view_mut());
+    add_product(rest.view_mut(), -1.0, matrix.slice(s![second.clone(), first]), solved.view());
+    substitute(matrix.slice(s![second.clone(), second]), lower, rest);
+}
+
 /// The factorisation A = L·Lᵀ of a symmetric positive definite matrix.
 #[derive(Clone, Debug)]
 pub(crate) struct Cholesky {
@@ -167,9 +185,9 @@ impl Cholesky {
 
     /// Replaces b by A⁻¹·b.
     pub fn solve(&self, b: &mut [f64]) {
-        let n = b.len();
-        let (lower, b) = (as_faer(self.upper.t()), MatMut::from_column_major_slice_mut(b, n, 1));
-        llt::solve::solve_in_place(lower, b, Par::Seq, MemStack::new(&mut []));
+        let mut b = aview_mut1(b).insert_axis(Axis(1));
+        substitute(self.upper.t(), true, b.view_mut());
+        substitute(self.upper.view(), false, b);
     }
 
     /// A⁻¹, both triangles.
@@ -216,7 +234,7 @@ mod tests {
 
     #[test]
     fn factorisations_rebuild_their_matrix() {
-        for n in [1, 2, 17, 130, 400] {
+        for n in [1, 2, 17, 130, 600] {
             let a = definite(n);
             let (values, vectors) = symmetric_eigen((&a * 1e200).view()).unwrap();
             assert!(values.is_sorted_by(|a, b| a >= b));

@@ -123,7 +123,7 @@ impl<S: RowSource, T: Real> Data for Streamed<S, T> {
     }
 
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
-        let mut show = |_, Block { x, .. }: Block<'_>| match T::of_view(x) {
+        let mut show = |_, Block { x, .. }: Block<'_>| match T::typed(x) {
             Some(x) => visit(x),
             None => visit(either!(x, x => x.mapv(|v| T::of(v.f64()))).view()),
         };

@@ -8,7 +8,7 @@ use eigenfit::backend::*;
 use eigenfit::{Data, Device, Real};
 use ndarray::{Array2, ArrayView2};
 
-use crate::common::assert_close;
+use crate::common::{assert_close, noise};
 
 const CLASSES: usize = 3;
 
@@ -18,11 +18,6 @@ struct Problem {
     labels: Vec<u32>,
     groups: Vec<u32>,
     weights: Vec<f64>,
-}
-
-fn noise(rows: usize, columns: usize, seed: u32) -> Array2<f64> {
-    let mut random = rand_mt::Mt::new(seed);
-    Array2::from_shape_simple_fn((rows, columns), || f64::from(random.next_u32()) / 2f64.powi(31) - 1.0)
 }
 
 impl Problem {
@@ -78,8 +73,12 @@ fn every_pass(columns: usize, origin: f64) -> Vec<Pass> {
         Pass::Gradient(batch(Loss::SquaredHinge, 70)),
         Pass::Gradient(batch(Loss::Squares, 9)),
         Pass::Gradient(batch(Loss::Softmax(CLASSES), 2)),
-        Pass::Curvature { batch: batch(Loss::Logistic, 2), pairs: vec![(0, 0)] },
-        Pass::Curvature { batch: batch(Loss::Softmax(CLASSES), 1), pairs: vec![(0, 0), (2, 1)] },
+        Pass::Curvature { batch: batch(Loss::Logistic, 2), pairs: vec![(0, 0)], rough: false },
+        Pass::Curvature {
+            batch: batch(Loss::Softmax(CLASSES), 1),
+            pairs: vec![(0, 0), (2, 1)],
+            rough: false,
+        },
         Pass::Project(map(17, columns, origin)),
     ]
 }

@@ -228,15 +228,24 @@ fn two_nearly_equal_columns_among_many_independent_ones_are_resolved() {
     both(&x, &labels);
 }
 
+/// The columns add up to almost nothing, and that remainder decides the class. Rounded rows would not show it.
 #[test]
-fn a_nearly_hard_margin_in_raw_units_is_reached() {
-    let (x, labels) = Synthetic::new(70, 45).raw(true).labelled::<f64>();
-    for l1_ratio in [0.0, 1.0] {
-        let spec = Spec { c: 100.0, l1_ratio, ..Spec::SVC };
-        let model = spec.classifier().fit(&Device::cpu(), &x, &labels).unwrap();
-        assert!(judge(spec, x.view(), &labels, None, &model).1 <= 1e-8, "{spec:?}");
-        assert!(model.convergence().iterations < 1500, "{:?}", model.convergence());
-    }
+fn a_faint_direction_spread_over_many_columns_is_found() {
+    let (mut x, signal) = (noise(900, 260, 8), noise(900, 2, 9));
+    x += &(&signal.column(0) * 1e-5 - x.mean_axis(Axis(1)).unwrap()).insert_axis(Axis(1));
+    x.column_mut(1).scaled_add(3.0, &signal.column(1));
+    x.column_mut(2).scaled_add(-3.0, &signal.column(1));
+    let labels: Vec<u32> =
+        (0..900).map(|i| u32::from(signal[[i, 0]] > ((i * 7 % 11) as f64 - 5.0))).collect();
+    let spec = Spec { c: 1e8, ..Spec::LOGISTIC };
+    let model = spec.classifier().fit(&Device::cpu(), &x, &labels).unwrap();
+    assert!(judge(spec, x.view(), &labels, None, &model).1 <= 1e-8);
+}
+
+#[test]
+fn hessians_of_rounded_rows_reach_the_optimum() {
+    let (x, labels) = Synthetic::new(1500, 257).raw(true).labelled::<f64>();
+    assert_optimal(Spec::LOGISTIC, &x, &labels, None);
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod linear;
+mod margin;
 mod metrics;
 mod optimum;
 mod passes;

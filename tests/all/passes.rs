@@ -1,5 +1,7 @@
 //! Every pass on every device, against the reference.
 
+mod awkward;
+
 use std::sync::Arc;
 
 use eigenfit::backend::*;
@@ -83,13 +85,20 @@ fn batch(loss: Loss, models: usize, p: usize, centre: f64) -> Batch {
 }
 
 fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
+    let mut nearest = batch(Loss::SquaredHinge, 1, p, centre);
+    nearest.targets[0] = Target { weighting: 2, positive: 1, positive_weight: 3.0 };
     let mut passes = vec![
         Pass::Moments { weightings: weightings(), skip_nan: false },
         Pass::Scatter(weightings()),
         Pass::Project(map(1, p, centre)),
         Pass::Project(map(19, p, centre)),
         Pass::Gradient(batch(Loss::Logistic, 1, p, centre)),
-        Pass::Curvature { batch: batch(Loss::Softmax(classes), 2, p, centre), pairs: vec![(0, 0), (1, 0)] },
+        Pass::Nearest { batch: nearest, count: 3 },
+        Pass::Curvature {
+            batch: batch(Loss::Softmax(classes), 2, p, centre),
+            pairs: vec![(0, 0), (1, 0)],
+            rough: false,
+        },
         Pass::Evaluate { batch: batch(Loss::Softmax(classes), 4, p, centre), keep_scores: false },
     ];
     for (loss, models) in
@@ -98,7 +107,7 @@ fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
         passes.push(Pass::Gradient(batch(loss, models, p, centre)));
     }
     for loss in [Loss::Logistic, Loss::SquaredHinge] {
-        passes.push(Pass::Curvature { batch: batch(loss, 2, p, centre), pairs: vec![(0, 0)] });
+        passes.push(Pass::Curvature { batch: batch(loss, 2, p, centre), pairs: vec![(0, 0)], rough: false });
     }
     if classes == 2 {
         passes.push(Pass::Evaluate { batch: batch(Loss::Logistic, 5, p, centre), keep_scores: true });
@@ -154,6 +163,12 @@ fn assert_same(found: Reply, expected: &Reply, tolerance: f64) {
                     e.scores.iter().flat_map(|&(z, y, s)| [z, y.into(), s]).collect()
                 };
                 assert_near(&flat(a), &flat(b), tolerance);
+            }
+        }
+        (Reply::Nearest(found), Reply::Nearest(expected)) if found.rows.len() == expected.rows.len() => {
+            for (a, b) in found.rows.iter().zip(&expected.rows) {
+                assert_eq!((a.position, a.sign, a.weight), (b.position, b.sign, b.weight));
+                assert_near(a.x.iter().chain([&a.margin]), b.x.iter().chain([&b.margin]), tolerance);
             }
         }
         (found, expected) => assert_eq!(&found, expected),
@@ -229,22 +244,23 @@ fn passes_match_the_reference_at_the_edges_of_tiles() {
 
 #[test]
 fn strided_and_reversed_views_match_the_reference() {
-    let case = Case::<f32>::new(301, 21, 2);
-    let spread =
-        Array2::from_shape_fn(
-            (602, 42),
-            |(i, j)| if i % 2 + j % 2 == 0 { case.x[[i / 2, j / 2]] } else { f32::NAN },
-        );
-    let margin = Array2::from_shape_fn((305, 25), |at| case.x.get(at).copied().unwrap_or(f32::NAN));
-    let (turned, flipped) =
-        (column_major(&margin), Array2::from_shape_fn((301, 21), |(i, j)| case.x[[300 - i, j]]));
-    let layouts = [
-        spread.slice(s![..;2, ..;2]),
-        margin.slice(s![..301, ..21]),
-        turned.slice(s![..301, ..21]),
-        flipped.slice(s![..;-1, ..]),
-    ];
-    check(&layouts, case.rows(true), every_pass(21, 2, 1000.0));
+    // Long rows are read where they lie, and short ones through a panel.
+    for (n, p) in [(301, 21), (37, 277)] {
+        let case = Case::<f32>::new(n, p, 2);
+        let spread =
+            |(i, j): (usize, usize)| if i % 2 + j % 2 == 0 { case.x[[i / 2, j / 2]] } else { f32::NAN };
+        let spread = Array2::from_shape_fn((2 * n, 2 * p), spread);
+        let margin = Array2::from_shape_fn((n + 4, p + 4), |at| case.x.get(at).copied().unwrap_or(f32::NAN));
+        let (turned, flipped) =
+            (column_major(&margin), Array2::from_shape_fn((n, p), |(i, j)| case.x[[n - 1 - i, j]]));
+        let layouts = [
+            spread.slice(s![..;2, ..;2]),
+            margin.slice(s![..n, ..p]),
+            turned.slice(s![..n, ..p]),
+            flipped.slice(s![..;-1, ..]),
+        ];
+        check(&layouts, case.rows(true), every_pass(p, 2, 1000.0));
+    }
 }
 
 #[test]
@@ -272,11 +288,45 @@ fn many_curvatures_match_the_reference() {
         let case = Case::<f32>::new(n, p, 12);
         let pairs = (0..12).flat_map(|k| (0..=k).map(move |l| (k, l))).collect();
         let passes = [
-            Pass::Curvature { batch: batch(Loss::Logistic, 70, p, 1000.0), pairs: vec![(0, 0)] },
-            Pass::Curvature { batch: batch(Loss::Softmax(12), 1, p, 1000.0), pairs },
+            Pass::Curvature {
+                batch: batch(Loss::Logistic, 70, p, 1000.0),
+                pairs: vec![(0, 0)],
+                rough: false,
+            },
+            Pass::Curvature { batch: batch(Loss::Softmax(12), 1, p, 1000.0), pairs, rough: false },
         ];
         check(&[case.x.view(), column_major(&case.x).view()], case.rows(true), passes);
     }
+}
+
+#[test]
+fn rough_curvature_is_that_of_slightly_rounded_rows() {
+    fn sizes<T: Real>(n: usize, p: usize) {
+        let mut case = Case::<T>::new(n, p, 2);
+        // A copy, an outlier and a constant, which make directions of no curvature and columns of any norm.
+        for mut row in case.x.rows_mut() {
+            (row[p - 1], row[7]) = (row[0], T::of(3.0));
+        }
+        case.x[[n / 2, 5]] = T::of(1e9);
+        let mut batch = batch(Loss::Logistic, 1, p, 1000.0);
+        batch.map.coef.slice_mut(s![.., 5..8]).fill(0.0);
+        let reference = Device::cpu().attach(Reference::new(case.x.view(), case.rows(true)));
+        let expected = reference.curvature(batch.clone(), vec![(0, 0)]).unwrap().remove(0).matrix;
+        let norms = expected.diag().mapv(|v| v.sqrt().max(1e-3));
+        for device in every_device() {
+            for x in [case.x.clone(), column_major(&case.x)] {
+                let passes = device.prepare(&x, case.rows(true)).unwrap();
+                let found = passes.rough_curvature(batch.clone(), vec![(0, 0)]).unwrap().remove(0).matrix;
+                let error = (&found - &expected) / &norms / norms.view().insert_axis(Axis(1));
+                assert!(error.iter().all(|error| error.abs() < 1e-4), "{device:?} {n} × {p}");
+                let copies = found[[0, 0]] + found[[p - 1, p - 1]] - 2.0 * found[[0, p - 1]];
+                assert!(copies.abs() <= 1e-6 * found[[0, 0]] && found[[7, 7]] == 0.0, "{device:?} {n} × {p}");
+            }
+        }
+    }
+    sizes::<f32>(131, 256);
+    sizes::<f32>(2400, 289);
+    sizes::<f64>(150, 271);
 }
 
 #[test]
@@ -303,92 +353,13 @@ fn slabs_of_mapped_rows_merge() {
     // 20 MB once mapped, which is two slabs.
     let (case, view) = (Case::<f32>::new(40_000, 2, 2), Some(Arc::new(map(64, 2, 1000.0))));
     let passes = Device::cpu().prepare(&case.x, case.rows(true)).unwrap();
-    for pass in [Pass::Moments { weightings: weightings(), skip_nan: false }, Pass::Project(map(2, 64, 0.0))]
+    let nearest = Pass::Nearest { batch: batch(Loss::SquaredHinge, 1, 64, 0.0), count: 50 };
+    for pass in
+        [Pass::Moments { weightings: weightings(), skip_nan: false }, Pass::Project(map(2, 64, 0.0)), nearest]
     {
         let request = Request { pass, view: view.clone(), precise: true };
         let expected = Reference::new(case.x.view(), case.rows(true)).run(&request).unwrap();
         assert_same(passes.run(&request).unwrap(), &expected, 1e-10);
-    }
-}
-
-#[test]
-fn sums_that_overflow_f32_are_redone_in_f64() {
-    let mut case = Case::<f32>::new(300, 5, 2);
-    case.x[[7, 2]] = 1e30;
-    let passes = Device::cpu().prepare(&case.x, RowData::default()).unwrap();
-    let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0);
-    assert_close(&[scatter.matrix[[2, 2]]], &[1e60 * 299.0 / 300.0], 1e-6);
-}
-
-#[test]
-fn labels_beyond_a_models_classes_are_refused() {
-    let case = Case::<f32>::new(50, 3, 4);
-    let passes = Device::cpu().prepare(&case.x, case.rows(false)).unwrap();
-    let outcome = passes.evaluate(batch(Loss::Softmax(3), 1, 3, 1000.0), false);
-    assert!(matches!(outcome, Err(Error::Shape { found: 4, .. })), "{outcome:?}");
-}
-
-#[test]
-fn missing_values_are_skipped_on_request() {
-    let mut case = Case::<f32>::new(700, 19, 2);
-    case.x.slice_mut(s![..;3, 1..;4]).fill(f32::NAN);
-    check(&[case.x.view()], case.rows(true), [Pass::Moments { weightings: weightings(), skip_nan: true }]);
-}
-
-#[test]
-fn dropped_rows_have_no_influence() {
-    let mut case = Case::<f32>::new(400, 9, 2);
-    let held_out = case.groups.iter().rposition(|&group| group == 1).unwrap();
-    let fold = || vec![weightings().swap_remove(1)];
-    let on_fold = |loss| Batch { weightings: fold(), ..Batch::new(loss, map(2, 9, 1000.0)) };
-    let mut passes = vec![Pass::Moments { weightings: fold(), skip_nan: false }, Pass::Scatter(fold())];
-    for loss in [Loss::Logistic, Loss::SquaredHinge, Loss::Softmax(2)] {
-        passes.push(Pass::Gradient(on_fold(loss)));
-        passes.push(Pass::Curvature { batch: on_fold(loss), pairs: vec![(0, 0)] });
-        passes.push(Pass::Evaluate { batch: on_fold(loss), keep_scores: false });
-    }
-    case.x.row_mut(held_out).fill(1e12);
-    check(&[case.x.view()], case.rows(false), passes);
-}
-
-#[test]
-fn extreme_units_cost_no_accuracy() {
-    let (units, case) = (ndarray::array![1e-30, 1e-10, 1.0, 1e10, 1e30], Case::<f64>::new(300, 5, 2));
-    let x = ((&case.x - 1000.0) * &units).mapv(|v| v as f32);
-    let mut model = map(3, 5, 0.0);
-    (model.origin, model.coef) = (vec![0.0; 5], &model.coef / &units);
-    let reference = Device::cpu().attach(Reference::new(x.view(), case.rows(false)));
-    let results = |passes: &Passes<'_>| {
-        let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0).matrix;
-        let gradient = passes.gradient(Batch::new(Loss::Logistic, model.clone())).unwrap().coef;
-        let projected = f64::unwrap(passes.project(model.clone()).unwrap());
-        [scatter / &units / units.view().insert_axis(Axis(1)), gradient / &units, projected]
-    };
-    for device in every_device() {
-        for (found, expected) in
-            results(&device.prepare(&x, case.rows(false)).unwrap()).iter().zip(&results(&reference))
-        {
-            assert_close(found, expected, 1e-5);
-        }
-    }
-}
-
-#[test]
-fn long_sums_and_constant_columns_are_exact() {
-    let x =
-        Array2::from_shape_fn(
-            (1_000_000, 2),
-            |(i, j)| if j == 0 { 14.62f32 } else { 99.0 + 2.0 * (i % 2) as f32 },
-        );
-    for device in devices() {
-        let passes = device.prepare(&x, RowData::default()).unwrap();
-        let scatter = passes.scatter(vec![Weighting::default()]).unwrap().remove(0);
-        for moments in
-            [scatter.moments(), passes.moments(vec![Weighting::default()], false).unwrap().remove(0)]
-        {
-            assert_eq!((moments.weight[0], moments.mean[0], moments.squares[0]), (1e6, 14.62f32.into(), 0.0));
-            assert_close(&[moments.mean[1], 100.0 * moments.variance()[1]], &[100.0, 100.0], 1e-9);
-        }
     }
 }
 
@@ -414,29 +385,15 @@ fn gradients_match_finite_differences() {
 fn thread_counts_give_the_same_bits() {
     for (n, p) in [(30_011, 23), (2100, 531)] {
         let case = Case::<f32>::new(n, p, 2);
-        for pass in every_pass(p, 2, 1000.0) {
+        let rough =
+            Pass::Curvature { batch: batch(Loss::Logistic, 1, p, 1000.0), pairs: vec![(0, 0)], rough: true };
+        for pass in every_pass(p, 2, 1000.0).into_iter().chain([rough]) {
             let request = pass.into();
             let run = |threads| {
                 Device::cpu().with_threads(threads).prepare(&case.x, case.rows(true))?.run(&request)
             };
             let one = run(1).unwrap();
             assert!([2, 5].iter().all(|&threads| run(threads).unwrap() == one), "{}", request.pass.name());
-        }
-    }
-}
-
-#[test]
-fn non_finite_input_is_named_by_row_and_column() {
-    // Row 10 has weight 0.
-    for (row, column, value) in [(0, 0, f32::NAN), (10, 4, f32::INFINITY), (298, 18, f32::NEG_INFINITY)] {
-        let mut case = Case::<f32>::new(299, 19, 2);
-        case.x[[row, column]] = value;
-        for device in every_device() {
-            for pass in every_pass(19, 2, 1000.0) {
-                let (rows, name) = (RowData { first_row: 5000, ..case.rows(true) }, pass.name());
-                let outcome = device.prepare(&case.x, rows).and_then(|passes| passes.run(&pass.into()));
-                assert_eq!(outcome.err(), Some(Error::NonFinite { row: row + 5000, column }), "{name}");
-            }
         }
     }
 }

@@ -20,17 +20,17 @@ use crate::real::Real;
 
 impl<T: Real> Job<'_, T> {
     /// [`Error::Overflow`] stands for any non-finite weight; the caller finds out which value is to blame.
-    pub fn curvature(&self, batch: &Batch, pairs: &[(usize, usize)]) -> Result<Vec<Scatter>> {
+    pub fn curvature(&self, batch: &Batch, pairs: &[(usize, usize)], rough: bool) -> Result<Vec<Scatter>> {
         let together = if monomials::pays(&self.source, GROUP_OUTPUTS, GROUP_OUTPUTS as f64) {
             GROUP_OUTPUTS
         } else {
             1
         };
-        self.scatters((batch.targets.len(), pairs.len()), together, &|models, rows, mut sums| {
+        self.scatters((batch.targets.len(), pairs.len()), (together, rough), &|models, rows, mut sums| {
             for models in groups_of(&Vec::from_iter(models), batch.loss.width()) {
                 let these;
                 (these, sums) = sums.split_at_mut(models.len() * pairs.len());
-                self.add_curvatures(batch, models, pairs, rows.clone(), these)?;
+                self.add_curvatures(batch, models, (pairs, rough), rows.clone(), these)?;
             }
             Ok(())
         })
@@ -40,7 +40,7 @@ impl<T: Real> Job<'_, T> {
         &self,
         batch: &Batch,
         models: &[usize],
-        pairs: &[(usize, usize)],
+        (pairs, rough): (&[(usize, usize)], bool),
         rows: Range<usize>,
         sums: &mut [Sums],
     ) -> Result<()> {
@@ -91,7 +91,7 @@ impl<T: Real> Job<'_, T> {
                     monomials.add(slab.clone(), (&weights, stride), sums)?;
                     continue;
                 }
-                let squarer = squarer.get_or_insert_with(|| Squarer::new(&self.source, rows.len()));
+                let squarer = squarer.get_or_insert_with(|| Squarer::new(&self.source, rows.len(), rough));
                 for (weights, sums) in weights.chunks(stride).zip(sums) {
                     kept.select_by(slab.start, &weights[..slab.len()]);
                     squarer.add(&kept, sums)?;

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
+use super::in_place::{self, Lines};
 use super::kept::Rows;
 use super::panel::{Layout, PANEL_BYTES, Panel, Source};
-use super::products::{Product, TILE_VECTORS, inner, outer};
+use super::products::{DOTS, Product, TILE_VECTORS, inner, outer};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::backend::Affine;
 use crate::backend::frame::power_of_two;
@@ -19,6 +20,9 @@ pub(super) const GROUP_OUTPUTS: usize = 64;
 /// Up to this many outputs, memory limits the speed, and arithmetic does not.
 pub(super) const FEW_OUTPUTS: usize = 4;
 
+/// Bytes from which a row is read faster [`in_place`].
+const LONG_ROW: usize = 1024;
+
 /// How a block is shaped and multiplied. It depends on shapes alone, and so does the order of every sum.
 #[derive(Clone, Copy)]
 pub(super) struct Plan {
@@ -29,13 +33,22 @@ pub(super) struct Plan {
     forward: Layout,
     backward: Layout,
     with_backward: bool,
+    /// Whether the rows are read [`in_place`], with no panel.
+    in_place: bool,
 }
 
 impl Plan {
     pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
         let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
         let (mut rows, mut columns) = source.light_block();
-        if outputs > FEW_OUTPUTS {
+        let in_place = outputs <= FEW_OUTPUTS
+            && p * size_of::<T>() >= LONG_ROW
+            && in_place::contiguous(source).is_some();
+        if in_place {
+            // This block and the next stay in the second-level cache.
+            let most = (PANEL_BYTES / (p * size_of::<T>())).max(DOTS);
+            (rows, columns) = (rows.min(most / DOTS * DOTS), p);
+        } else if outputs > FEW_OUTPUTS {
             let tile = TILE_VECTORS * MOST_LANES;
             // Long rows take shorter blocks, to stay in cache between the two products. So do many outputs.
             let least = if p * size_of::<T>() > 1280 { tile } else { 2 * tile };
@@ -71,6 +84,7 @@ impl Plan {
             forward,
             backward: if with_backward { backward } else { forward },
             with_backward,
+            in_place,
         }
     }
 }
@@ -139,6 +153,15 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
     pub fn forward(&mut self, linear: &Linear<T>, rows: Rows<'_>, runs: &[Range<usize>]) {
         let Self { panel, plan, z, stride } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
+        if plan.in_place {
+            panel.expect_after(rows, &(0..p));
+            for run in runs {
+                let coef = (&linear.coef[run.start * linear.stride..], linear.stride);
+                let lines = Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
+                in_place::forward(panel.source, rows, lines, &linear.bias[run.clone()], &mut panel.ahead);
+            }
+            return;
+        }
         for columns in steps(0..p, plan.columns) {
             // The backward product starts from the last panel.
             let layout =
@@ -187,6 +210,14 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
     ) {
         let Self { panel, plan, z, stride } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
+        if plan.in_place {
+            for run in runs {
+                let coef = (&mut sums[run.start * sums_stride..], sums_stride);
+                let lines = Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
+                in_place::backward(panel.source, rows, lines, &mut panel.ahead);
+            }
+            return;
+        }
         for start in (0..p).step_by(plan.columns).rev() {
             let columns = start..p.min(start + plan.columns);
             if columns.end < p {

@@ -8,6 +8,7 @@ mod centre;
 mod curvature;
 mod evaluate;
 mod gradient;
+mod in_place;
 mod job;
 mod kept;
 mod level;
@@ -16,10 +17,12 @@ pub(crate) mod link;
 mod losses;
 mod moments;
 mod monomials;
+mod pairs;
 mod panel;
 mod products;
 mod project;
 mod scatter;
+mod strips;
 mod transpose;
 mod vector;
 
@@ -27,12 +30,13 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 pub use level::SimdLevel;
 use rayon::prelude::*;
+pub(crate) use scatter::ROUGH_COLUMNS;
 
 use self::job::Job;
 use self::panel::Source;
 use super::frame::{Frame, probe_rows};
 use super::tree::steps;
-use super::{Affine, Backend, Info, Loss, Pass, Reply, Request, RowData, Weighting};
+use super::{Affine, Backend, Batch, Info, Loss, Nearest, Pass, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
 use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
 
@@ -55,6 +59,7 @@ pub(crate) struct Cpu<'a> {
     /// Set once the rows of weight 0 are known to be finite.
     skipped_are_finite: OnceLock<()>,
     last_fold: Mutex<Option<FoldFrame>>,
+    moved_to_cpu: Option<String>,
 }
 
 impl<'a> Cpu<'a> {
@@ -74,7 +79,13 @@ impl<'a> Cpu<'a> {
             frame: OnceLock::new(),
             skipped_are_finite: OnceLock::new(),
             last_fold: Mutex::default(),
+            moved_to_cpu: None,
         }
+    }
+
+    /// Reports why the work is not on the GPU that it was meant for.
+    pub fn instead_of_gpu(self, why: String) -> Self {
+        Self { moved_to_cpu: Some(why), ..self }
     }
 
     fn x(&self) -> View<'_> {
@@ -128,12 +139,21 @@ impl<'a> Cpu<'a> {
         result.ok_or_else(|| self.x().blame(false))
     }
 
+    fn nearest(&self, batch: &Batch, count: usize, precision: Precision) -> Result<Reply> {
+        Reply::merge_all(steps(0..self.x().dim().0, MAPPED_SLAB / 32).map(|rows| {
+            let (x, data) = (self.x().rows(rows.clone()), self.data.slice(rows));
+            let decisions = f64::unwrap(self.project(x, &batch.map, precision)?);
+            Ok(Reply::Nearest(Nearest::among((x, &data), decisions, batch, count)))
+        }))
+    }
+
     fn run_plain(&self, pass: &Pass, precision: Precision) -> Result<Reply> {
         let x = self.x();
         let allow_nan = match pass {
             Pass::Census => return Ok(Reply::Census(self.data.census(x.dim().0))),
             Pass::Sample { rates } => return self.data.sample(x, rates).map(Reply::Sample),
             Pass::Project(map) => return self.project(x, map, precision).map(Reply::Project),
+            Pass::Nearest { batch, count } => return self.nearest(batch, *count, precision),
             Pass::Moments { skip_nan, .. } => *skip_nan,
             _ => false,
         };
@@ -168,13 +188,15 @@ impl<'a> Cpu<'a> {
                 Some(Reply::Moments(job.moments(weightings, *skip_nan)))
             }
             Pass::Scatter(weightings) => Some(Reply::Scatter(job.scatter(weightings)?)),
-            Pass::Curvature { batch, pairs } => match job.curvature(batch, pairs) {
+            Pass::Curvature { batch, pairs, rough } => match job.curvature(batch, pairs, *rough) {
                 Err(Error::Overflow { .. }) => None,
                 other => Some(Reply::Scatter(other?)),
             },
             Pass::Gradient(batch) => Some(Reply::Gradient(job.gradient(batch))),
             Pass::Evaluate { batch, keep_scores } => job.evaluate(batch, *keep_scores).map(Reply::Evaluate),
-            Pass::Census | Pass::Sample { .. } | Pass::Project(_) => unreachable!("these need no frame"),
+            Pass::Census | Pass::Sample { .. } | Pass::Project(_) | Pass::Nearest { .. } => {
+                unreachable!("these need no frame")
+            }
         };
         Ok(reply.filter(Reply::is_finite))
     }
@@ -237,7 +259,13 @@ impl<'a> Cpu<'a> {
 impl Backend for Cpu<'_> {
     fn info(&self) -> Info {
         let (rows, columns) = self.x().dim();
-        Info { rows, columns, precision: self.x().precision(), device: "cpu".into(), moved_to_cpu: None }
+        Info {
+            rows,
+            columns,
+            precision: self.x().precision(),
+            device: "cpu".into(),
+            moved_to_cpu: self.moved_to_cpu.clone(),
+        }
     }
 
     fn run(&self, request: &Request) -> Result<Reply> {
@@ -261,6 +289,10 @@ impl Backend for Cpu<'_> {
             skipped_are_finite: ().into(),
             ..Cpu::over(Matrix::Owned(mapped), self.data, self.simd)
         })))
+    }
+
+    fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
+        Some((self.x(), self.data))
     }
 
     fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {

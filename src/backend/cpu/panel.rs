@@ -22,8 +22,8 @@ pub(super) const PANEL_BYTES: usize = 128 << 10;
 pub(super) struct Source<'a, T> {
     pub x: View<'a>,
     pub simd: SimdLevel,
-    shift: Buffer<T>,
-    scale: Buffer<T>,
+    pub shift: Buffer<T>,
+    pub scale: Buffer<T>,
     /// Neighbours in memory are in one column, not in one row.
     pub column_major: bool,
 }

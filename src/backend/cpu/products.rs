@@ -10,6 +10,7 @@ use fearless_simd::prelude::*;
 
 use super::ahead::Ahead;
 use super::level::{SimdLevel, with_simd};
+use super::pairs;
 use super::vector::{MOST_LANES, Vector, load, splat, store};
 use crate::real::Real;
 
@@ -17,7 +18,7 @@ use crate::real::Real;
 pub(super) const TILE_VECTORS: usize = 3;
 
 /// Lines of B in a tile of [`inner`].
-const DOTS: usize = 4;
+pub(super) const DOTS: usize = 4;
 
 /// The operands of an m × k by k × n product.
 #[derive(Clone, Copy)]
@@ -37,6 +38,19 @@ pub(super) struct Product<'a, T> {
     pub lower: bool,
 }
 
+impl<'a, T> Product<'a, T> {
+    /// AᵀB, for m × n results from k rows, with one stride for all three matrices.
+    pub fn gram(
+        (m, n, k): (usize, usize, usize),
+        a: &'a [T],
+        b: &'a [T],
+        stride: usize,
+        lower: bool,
+    ) -> Self {
+        Self { m, n, k, a, a_steps: (1, stride), b, b_stride: stride, c_stride: stride, start: None, lower }
+    }
+}
+
 /// Whether there are 32 vector registers, not 16.
 #[inline(always)]
 const fn many_registers<S: Simd>() -> bool {
@@ -46,11 +60,22 @@ const fn many_registers<S: Simd>() -> bool {
 /// B is k lines of n values. The lines of B and C are used up to a whole vector.
 #[inline(never)]
 pub(super) fn outer<T: Real>(level: SimdLevel, product: &Product<'_, T>, c: &mut [T], ahead: &mut Ahead) {
-    with_simd!(level, simd => outer_tiles(simd, product, c, ahead))
+    with_simd!(level, simd => outer_tiles::<T, _, false>(simd, product, c, ahead))
+}
+
+/// [`outer`] where A and B hold the bits of [`pairs`], and C those of `i32` sums.
+#[inline(never)]
+pub(super) fn outer_of_pairs(level: SimdLevel, product: &Product<'_, f32>, c: &mut [f32], ahead: &mut Ahead) {
+    with_simd!(level, simd => outer_tiles::<f32, _, true>(simd, product, c, ahead))
 }
 
 #[inline(always)]
-fn outer_tiles<T: Real, S: Simd>(simd: S, product: &Product<'_, T>, c: &mut [T], ahead: &mut Ahead) {
+fn outer_tiles<T: Real, S: Simd, const PAIRS: bool>(
+    simd: S,
+    product: &Product<'_, T>,
+    c: &mut [T],
+    ahead: &mut Ahead,
+) {
     let (&Product { m, k, a_steps, .. }, lanes) = (product, Vector::<T, S>::LEN);
     let n = product.n.next_multiple_of(lanes);
     assert!((m - 1) * a_steps.0 + (k - 1) * a_steps.1 < product.a.len());
@@ -73,11 +98,17 @@ fn outer_tiles<T: Real, S: Simd>(simd: S, product: &Product<'_, T>, c: &mut [T],
                     // SAFETY: the tile lies inside the m × n that was checked above.
                     unsafe {
                         match width {
-                            1 => outer_tile::<T, S, $height, 1, $chains>(simd, product, (i, j), c, ahead),
+                            1 => outer_tile::<T, S, $height, 1, $chains, PAIRS>(
+                                simd,
+                                product,
+                                (i, j),
+                                c,
+                                ahead,
+                            ),
                             3 if const { many_registers::<S>() } => {
-                                outer_tile::<T, S, $height, 3, 1>(simd, product, (i, j), c, ahead)
+                                outer_tile::<T, S, $height, 3, 1, PAIRS>(simd, product, (i, j), c, ahead)
                             }
-                            _ => outer_tile::<T, S, $height, 2, 1>(simd, product, (i, j), c, ahead),
+                            _ => outer_tile::<T, S, $height, 2, 1, PAIRS>(simd, product, (i, j), c, ahead),
                         }
                     }
                 };
@@ -97,7 +128,14 @@ fn outer_tiles<T: Real, S: Simd>(simd: S, product: &Product<'_, T>, c: &mut [T],
 
 /// H lines by W vectors of C. A small tile keeps several CHAINS of sums, to hide the latency of each.
 #[inline(always)]
-unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHAINS: usize>(
+unsafe fn outer_tile<
+    T: Real,
+    S: Simd,
+    const H: usize,
+    const W: usize,
+    const CHAINS: usize,
+    const PAIRS: bool,
+>(
     simd: S,
     product: &Product<'_, T>,
     (i, j): (usize, usize),
@@ -120,7 +158,11 @@ unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHA
                 // SAFETY: the caller checked the bounds.
                 let down = Vector::<T, S>::splat(simd, unsafe { *a.wrapping_add(h.wrapping_mul(a_steps.0)) });
                 for w in 0..W {
-                    sums[$chain][h][w] = down.mul_add(across[w], sums[$chain][h][w]);
+                    let sum = &mut sums[$chain][h][w];
+                    *sum = match PAIRS {
+                        true => pairs::multiply_add::<T, S>(down, across[w], *sum),
+                        false => down.mul_add(across[w], *sum),
+                    };
                 }
             }
             (a, b) = (a.wrapping_add(a_steps.1), b.wrapping_add(b_stride));
@@ -136,9 +178,14 @@ unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHA
     for _ in 0..k % CHAINS {
         step!(0);
     }
+    macro_rules! plus {
+        ($a:expr, $b:expr) => {
+            if PAIRS { Vector::<T, S>::from_bits($a.to_bits() + $b.to_bits()) } else { $a + $b }
+        };
+    }
     for chain in 1..CHAINS {
         for h in 0..H {
-            sums[0][h][0] += sums[chain][h][0];
+            sums[0][h][0] = plus!(sums[0][h][0], sums[chain][h][0]);
         }
     }
     let mut line = c.as_mut_ptr().wrapping_add(i * c_stride + j);
@@ -148,7 +195,7 @@ unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHA
                 for w in 0..W {
                     let $to = line.wrapping_add(w * lanes);
                     // SAFETY: the caller checked the bounds.
-                    unsafe { store::<T, S>($to, sums[0][$h][w] + $before) };
+                    unsafe { store::<T, S>($to, plus!(sums[0][$h][w], $before)) };
                 }
                 line = line.wrapping_add(c_stride);
             }
@@ -156,7 +203,7 @@ unsafe fn outer_tile<T: Real, S: Simd, const H: usize, const W: usize, const CHA
     }
     if let Some(start) = product.start {
         let start = &start[i..][..H];
-        finish!(|h, to| start[h]);
+        finish!(|h, to| Vector::<T, S>::splat(simd, start[h]));
     } else {
         finish!(|h, to| load(simd, to));
     }
@@ -242,7 +289,9 @@ unsafe fn inner_band<T: Real, S: Simd, const H: usize>(
 
 /// The sum of each vector, in order. Each round adds neighbouring lanes and packs two vectors into one.
 #[inline(always)]
-fn sum_lanes<T: Real, S: Simd, const H: usize>(mut sums: [[Vector<T, S>; DOTS]; H]) -> [T; MOST_LANES] {
+pub(super) fn sum_lanes<T: Real, S: Simd, const H: usize>(
+    mut sums: [[Vector<T, S>; DOTS]; H],
+) -> [T; MOST_LANES] {
     let (sums, lanes) = (sums.as_flattened_mut(), Vector::<T, S>::LEN);
     macro_rules! rounds {
         ($($round:literal)*) => {$(

@@ -154,7 +154,7 @@ impl<'a> Gpu<'a> {
                 run(&|job, x| job.moments(x, weightings).map(Reply::Moments))
             }
             Pass::Scatter(weightings) => run(&|job, x| job.scatter(x, weightings).map(Reply::Scatter)),
-            Pass::Curvature { batch, pairs } => {
+            Pass::Curvature { batch, pairs, .. } => {
                 run(&|job, x| job.curvature(x, batch, pairs).map(Reply::Scatter))
             }
             Pass::Gradient(batch) => run(&|job, x| job.gradient(x, batch).map(Reply::Gradient)),

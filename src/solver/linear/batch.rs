@@ -34,23 +34,21 @@ struct Driver<'a> {
 /// Fits every model. Call it inside [`Passes::install`].
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
     let survey = Survey::new(passes, census, &problems.weightings)?;
-    let alone = |problem: &Problem| {
-        let starts_on_diagonal =
-            || ladder(&Objective::new(problem, problems, &survey), &survey, problems.models.len()).1 == 0;
-        if problem.l1 > 0.0 && starts_on_diagonal() {
-            working::solve(passes, &survey, problems, problem)
-        } else {
-            Ok(None)
-        }
+    let mut found: Vec<Option<Solution>> = problems.models.iter().map(|_| None).collect();
+    let starts_on_diagonal = |problem: &Problem| {
+        ladder(&Objective::new(problem, problems, &survey), &survey, problems.models.len()).1 == 0
     };
-    let mut found = Vec::new();
-    // A working set holds up to a quarter of X.
-    for some in problems.models.chunks(2) {
-        found.extend(some.par_iter().map(alone).collect::<Result<Vec<_>>>()?);
+    let sparse = problems.models.iter().zip(&mut found);
+    let mut sparse: Vec<_> =
+        sparse.filter(|(problem, _)| problem.l1 > 0.0 && starts_on_diagonal(problem)).collect();
+    for some in sparse.chunks_mut(working::at_once(passes.columns(), problems.loss.width())) {
+        some.par_iter_mut().try_for_each(|(problem, found)| {
+            working::solve(passes, &survey, problems, problem).map(|solution| **found = solution)
+        })?;
     }
     let left =
         problems.models.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(problem, _)| problem);
-    let mut together = path::solve(passes, &survey, problems, left.collect())?.into_iter();
+    let mut together = margin::solve(passes, &survey, problems, left.collect())?.into_iter();
     Ok(found.into_iter().filter_map(|found| found.or_else(|| together.next())).collect())
 }
 
@@ -60,7 +58,7 @@ pub(super) fn solve_directly(
     census: &Census,
     problems: &Problems,
 ) -> Result<Vec<Solution>> {
-    path::solve(
+    margin::solve(
         passes,
         &Survey::new(passes, census, &problems.weightings)?,
         problems,
@@ -143,6 +141,9 @@ impl Driver<'_> {
 
     fn conclude(&self, mut model: Descent) -> Result<Solution> {
         let small = model.can_finish() && model.rungs.last().is_some_and(|rung| rung.cost <= SMALL);
+        let polish = small
+            && self.problems.polish
+            && !model.objective.has_hard_margin(&model.point.theta, model.point.value);
         let mut finished = || {
             let weightings = &self.problems.weightings;
             let (steps, stop) =
@@ -152,9 +153,7 @@ impl Driver<'_> {
         };
         let stop = match model.need {
             // Polishing only goes downhill, so the optimum stands however it ends.
-            Need::Nothing(Stop::Optimum) if small && self.problems.polish => {
-                finished().map(|_| Stop::Optimum)?
-            }
+            Need::Nothing(Stop::Optimum) if polish => finished().map(|_| Stop::Optimum)?,
             Need::Nothing(stop) => stop,
             _ => finished()?,
         };
@@ -172,7 +171,8 @@ impl Driver<'_> {
             };
             let mut groups: BTreeMap<_, Vec<&mut Descent>> = BTreeMap::new();
             for model in models.iter_mut().filter(|model| model.need == need) {
-                let rung = (need == Need::Curvature).then(|| (model.rung().form, model.rung().on_sample));
+                let rung = (need == Need::Curvature)
+                    .then(|| (model.rung().form, model.rung().on_sample, model.is_rough()));
                 groups.entry((rung, model.precise)).or_default().push(model);
             }
             for ((rung, precise), mut group) in groups {
@@ -182,8 +182,8 @@ impl Driver<'_> {
                 let source = double.as_ref().unwrap_or(source);
                 let served = match rung {
                     None => self.gradients(source, rows, &mut group),
-                    Some((Form::Diagonal, _)) => self.diagonals(source, &mut group),
-                    Some((form, sampled)) => self.hessians(source, form, sampled, &mut group),
+                    Some((Form::Diagonal, ..)) => self.diagonals(source, &mut group),
+                    Some((form, sampled, _)) => self.hessians(source, form, sampled, &mut group),
                 };
                 match served {
                     Err(Error::Overflow { .. }) if group[0].is_single() => {
@@ -241,7 +241,8 @@ impl Driver<'_> {
             let points: Vec<_> =
                 part.iter().map(|same| (&same[0].objective, &same[0].point.theta[..])).collect();
             let request = batch(&points, &self.survey.origin, &self.problems.weightings);
-            let scatters = passes.curvature(request, pairs.clone())?;
+            let pass = if part[0][0].is_rough() { Passes::rough_curvature } else { Passes::curvature };
+            let scatters = pass(passes, request, pairs.clone())?;
             part.par_iter_mut().zip(scatters.par_chunks(pairs.len())).for_each(|(same, scatters)| {
                 same.par_iter_mut().for_each(|model| {
                     let blocks = curvature::dense(&model.objective, self.survey, form, sampled, scatters);

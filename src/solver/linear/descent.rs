@@ -4,6 +4,7 @@
 //! progress says that the end is nearer than that. The cost is then within a small factor of the best choice's.
 
 use super::curvature::Block;
+use super::factor::Grade;
 use super::history::History;
 use super::ladder::{Form, Rung, ladder};
 use super::line::{Line, Verdict};
@@ -11,6 +12,7 @@ use super::metric::{Metric, Rescale, Step};
 use super::objective::{Objective, Point};
 use super::survey::Survey;
 use super::*;
+use crate::backend::cpu::ROUGH_COLUMNS;
 use crate::real::Precision;
 
 /// A Hessian is stale once the objective has fallen by this share since it was taken.
@@ -51,6 +53,8 @@ pub(super) struct Descent {
     pub unmoved: bool,
     pub rungs: Vec<Rung>,
     level: usize,
+    /// Whether `f64` Hessians may come from rounded rows; see [`Grade::Rough`].
+    may_round: bool,
     most_iterations: usize,
     stage: Stage,
     start_value: f64,
@@ -82,6 +86,7 @@ impl Descent {
         let level = if warm.is_some() { level.max(1).min(rungs.len() - 1) } else { level };
         let (unmoved, trial) = (warm.is_none(), warm.unwrap_or(cold));
         Self {
+            may_round: objective.is_smooth() && objective.columns >= ROUGH_COLUMNS,
             objective,
             need: Need::Gradient,
             point: Point::default(),
@@ -138,6 +143,19 @@ impl Descent {
         self.stage.precision == Precision::Single && !self.precise
     }
 
+    fn grade(&self) -> Grade {
+        match self.rung().form {
+            _ if self.is_single() => Grade::Single,
+            Form::Blocks | Form::Joint if self.may_round && !self.precise => Grade::Rough,
+            _ => Grade::Double,
+        }
+    }
+
+    /// Whether its next Hessian may come from rounded rows, which blur it no more than `f32` sums do.
+    pub fn is_rough(&self) -> bool {
+        self.grade() != Grade::Double
+    }
+
     fn next_rung(&self) -> Option<Rung> {
         self.rungs
             .get(self.level + 1)
@@ -183,9 +201,8 @@ impl Descent {
     /// Takes the Hessian at `point`.
     pub fn take_curvature(&mut self, blocks: Vec<Block>, spread: &[f64]) {
         let rung = self.rung();
-        let precision = if self.is_single() { Precision::Single } else { Precision::Double };
         self.metric = None;
-        self.metric = Metric::new(blocks, &self.objective, spread, precision);
+        self.metric = Metric::new(blocks, &self.objective, spread, self.grade());
         self.spent = [0.0, self.spent[1] + rung.cost, self.spent[2] + rung.cost];
         self.fallen = 0.0;
         self.gaps.clear();
@@ -236,7 +253,10 @@ impl Descent {
     /// The next remedy when steps no longer help.
     fn recover(&mut self, decrement: f64) -> Need {
         let decrement = if std::mem::take(&mut self.damping) > 0.0 { f64::INFINITY } else { decrement };
-        if self.stage.sample_rows.is_some() {
+        if self.grade() == Grade::Rough {
+            self.may_round = false;
+            Need::Curvature
+        } else if self.stage.sample_rows.is_some() {
             Need::Nothing(Stop::NoProgress)
         } else if self.next_rung().is_some() {
             self.climb()

@@ -1,12 +1,30 @@
 //! The inverse of one block of a Hessian, restricted to steps that keep the intercept's constraint.
 
-use ndarray::{Array2, aview1, s};
+use ndarray::{Array2, Axis, aview_mut1, aview1, s};
 
 use super::curvature::Block;
 use super::objective::Objective;
 use super::sketch::Sketch;
 use super::*;
-use crate::solver::dense::{Cholesky, product};
+use crate::solver::dense::{Cholesky, add_product, product};
+
+/// How well a Hessian is known.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grade {
+    /// From `f32` sums. What they cannot resolve is damped.
+    Single,
+    /// As coarse, for a fit in `f64`. The noise is taken off the diagonal, so no curvature is overstated, and a matrix
+    /// that does not survive this is refused.
+    Rough,
+    Double,
+}
+
+impl Grade {
+    /// The error in a direction's curvature, as a share of what the diagonal alone would give it.
+    pub fn noise(self) -> f64 {
+        if self == Self::Double { 1e-15 } else { 1e-6 }
+    }
+}
 
 /// A Cholesky factor of a matrix whose entries are only known to some relative `noise`.
 pub(super) struct Damped {
@@ -49,7 +67,7 @@ pub(super) struct Factor {
 }
 
 impl Factor {
-    pub fn new(block: Block, objective: &Objective, noise: f64) -> Option<Self> {
+    pub fn new(block: Block, objective: &Objective, grade: Grade) -> Option<Self> {
         let side = objective.columns + 1;
         let (inverse, outputs, blur) = match block {
             Block::Diagonal { weight, mean, diagonal, sketch } => {
@@ -61,9 +79,13 @@ impl Factor {
                 });
                 (Inverse::Diagonal { weight, mean, diagonal, woodbury }, 1, 1.0)
             }
+            Block::Dense(mut matrix) if grade == Grade::Rough => {
+                matrix.diag_mut().mapv_inplace(|entry| entry * (1.0 - grade.noise()));
+                (Inverse::Dense(Cholesky::new(matrix.view())?), matrix.nrows() / side, 1.0)
+            }
             Block::Dense(matrix) => {
                 let outputs = matrix.nrows() / side;
-                let damped = Damped::new(matrix, noise)?;
+                let damped = Damped::new(matrix, grade.noise())?;
                 let blur = damped.blur(|i| objective.ridge[i % side]);
                 (Inverse::Dense(damped.cholesky), outputs, blur)
             }
@@ -103,11 +125,16 @@ impl Factor {
                     .zip(mean.iter().zip(diagonal))
                     .for_each(|(w, (mean, d))| *w = (*w - mean * c[0]) / d);
                 if let Some((sketch, core)) = woodbury {
-                    let rows = || sketch.top.as_slice().unwrap_or_default().chunks_exact(sketch.top.ncols());
-                    let mut along: Vec<f64> = rows().map(|row| dot(&row[..w.len()], w)).collect();
+                    let (top, mut along) =
+                        (sketch.top.slice(s![.., ..w.len()]), vec![0.0; sketch.top.nrows()]);
+                    add_product(
+                        aview_mut1(&mut along).insert_axis(Axis(1)),
+                        1.0,
+                        top,
+                        aview1(w).insert_axis(Axis(1)),
+                    );
                     core.solve(&mut along);
-                    let mut excess = vec![0.0; w.len()];
-                    rows().zip(&along).for_each(|(row, along)| add_scaled(&mut excess, *along, row));
+                    let excess = product(aview1(&along).insert_axis(Axis(0)), top);
                     w.iter_mut()
                         .zip(excess.iter().zip(diagonal))
                         .for_each(|(w, (excess, d))| *w -= excess / d);

@@ -5,6 +5,7 @@
 //! when its curvature has gone, or, without a penalty, that of separable rows, which never ends.
 
 use super::curvature;
+use super::factor::Grade;
 use super::history::History;
 use super::ladder::Form;
 use super::line::{Line, Verdict};
@@ -14,7 +15,6 @@ use super::survey::Survey;
 use super::*;
 use crate::backend::Passes;
 use crate::error::Result;
-use crate::real::Precision;
 
 const MOST_STEPS: usize = 300;
 
@@ -38,7 +38,7 @@ pub(super) fn finish(
             passes.curvature(request(&point.theta), curvature::pairs(Form::Joint, objective.outputs()))?;
         let blocks = curvature::dense(objective, survey, Form::Joint, false, &scatters);
         drop(scatters);
-        let Some(metric) = Metric::new(blocks, objective, &survey.spread, Precision::Double) else {
+        let Some(metric) = Metric::new(blocks, objective, &survey.spread, Grade::Double) else {
             return Ok((steps, Stop::NoProgress));
         };
         let newton = |point: &Point| metric.step(objective, point, &History::default(), Rescale::Never);

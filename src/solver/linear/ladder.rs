@@ -5,6 +5,8 @@
 
 use super::objective::Objective;
 use super::survey::Survey;
+use crate::backend::Loss;
+use crate::backend::cpu::ROUGH_COLUMNS;
 
 /// The most entries in one model's Hessian: 4,096 parameters coupled to each other.
 const MOST_ENTRIES: f64 = 4100.0 * 4100.0;
@@ -45,9 +47,17 @@ pub(super) fn pass_cost(objective: &Objective, rows: f64, models: usize) -> f64 
     arithmetic + (rows * columns * READ + 5e5) / models as f64 + 400.0 * outputs * columns + 1e5
 }
 
+/// About the trace of the loss's Hessian over the ridge. If it is small, the ridge rules all but a few directions.
+fn stiffness(objective: &Objective, survey: &Survey<'_>) -> f64 {
+    let per_row = if objective.loss == Loss::SquaredHinge { 2.0 } else { 0.25 };
+    let columns = survey.spread.iter().zip(&objective.ridge[1..=objective.columns]);
+    objective.weight * per_row * columns.map(|(spread, ridge)| spread * spread / ridge).sum::<f64>()
+}
+
 /// The rungs by rising cost, and the one to start on.
 pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) -> (Vec<Rung>, usize) {
     let (side, outputs) = (objective.columns as f64 + 1.0, objective.outputs() as f64);
+    let rounded = if objective.columns >= ROUGH_COLUMNS { 0.6 } else { 1.0 };
     let rung = |form: Form, on_sample: bool| {
         let rows =
             survey.sample.as_ref().filter(|_| on_sample).map_or(survey.rows, |s| s.labels.len() as f64);
@@ -56,7 +66,7 @@ pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) 
             _ => (outputs, outputs, side),
         };
         let entries = blocks * order * order;
-        let cost = scatters * (rows * side * (side + READ) + 1e5)
+        let cost = scatters * (rows * side * (side * rounded + READ) + 1e5)
             + rows * outputs * LOSS
             + entries * (order + 300.0);
         Rung { form, on_sample, cost, entries }
@@ -73,11 +83,17 @@ pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) 
             rungs.push(next);
         }
     }
-    // The first rung needs tens of passes on correlated columns, so a Hessian is worth 25 from the start.
+    // The first rung needs tens of passes on correlated columns. A whole Hessian saves most of them, blocks fewer.
     let pass = pass_cost(objective, survey.rows, models);
-    let easy = survey.uncorrelated && objective.is_smooth() && !objective.unpenalised;
-    let mut start =
-        usize::from(rungs.get(1).is_some_and(|rung| rung.cost <= if easy { 3.0 } else { 25.0 } * pass));
+    let easy = objective.is_smooth()
+        && !objective.unpenalised
+        && (survey.uncorrelated || (objective.columns >= 256 && stiffness(objective, survey) <= 500.0));
+    let worth = |rung: &Rung| match rung.form {
+        _ if easy => 3.0,
+        Form::Blocks => 15.0,
+        _ => 25.0,
+    };
+    let mut start = usize::from(rungs.get(1).is_some_and(|rung| rung.cost <= worth(rung) * pass));
     let cheap = |rung: &Rung, start: &Rung| rung.on_sample == start.on_sample && rung.cost <= 2.0 * pass;
     while start > 0 && rungs.get(start + 1).is_some_and(|rung| cheap(rung, &rungs[start])) {
         start += 1;

@@ -1,12 +1,16 @@
 //! A model's current Hessian, and the step that it proposes.
 
+use rayon::prelude::*;
+
 use super::curvature::Block;
-use super::factor::Factor;
+use super::factor::{Factor, Grade};
 use super::history::History;
 use super::objective::{Objective, Point};
 use super::proximal::Quadratic;
 use super::*;
-use crate::real::Precision;
+
+/// Parameters from which a solve is worth a thread.
+const SHARED_SOLVE: usize = 512;
 
 enum Kind {
     Smooth(Vec<Factor>),
@@ -49,21 +53,14 @@ impl Rescale {
 
 impl Metric {
     /// `None` if the curvature is not finite.
-    pub fn new(
-        mut blocks: Vec<Block>,
-        objective: &Objective,
-        spread: &[f64],
-        precision: Precision,
-    ) -> Option<Self> {
-        use rayon::prelude::*;
+    pub fn new(mut blocks: Vec<Block>, objective: &Objective, spread: &[f64], grade: Grade) -> Option<Self> {
         let dominance = blocks.iter().map(|block| block.dominance(objective, spread)).fold(1.0, f64::max);
         blocks.iter_mut().for_each(|block| block.complete(objective));
-        let noise = precision.pick(1e-6, 1e-15);
         let kind = if objective.is_smooth() {
             let blocks = blocks.into_par_iter().with_min_len(1 + 64 / objective.stride());
-            Kind::Smooth(blocks.map(|block| Factor::new(block, objective, noise)).collect::<Option<_>>()?)
+            Kind::Smooth(blocks.map(|block| Factor::new(block, objective, grade)).collect::<Option<_>>()?)
         } else {
-            Kind::Proximal(Quadratic::new(blocks, objective, noise))
+            Kind::Proximal(Quadratic::new(blocks, objective, grade.noise()))
         };
         Some(Self { kind, dominance })
     }
@@ -93,15 +90,21 @@ impl Metric {
             each_part(factors, objective, vector, Factor::solve);
             objective.centre(vector);
         };
-        let scale = history.pairs.back().filter(|_| rescale != Rescale::Never).map_or(1.0, |pair| {
-            let mut response = pair.change.clone();
-            solve(&mut response);
-            rescale.limit(pair.curvature / dot(&response, &pair.change))
-        });
+        let scale = || {
+            history.pairs.back().filter(|_| rescale != Rescale::Never).map_or(1.0, |pair| {
+                let mut response = pair.change.clone();
+                solve(&mut response);
+                rescale.limit(pair.curvature / dot(&response, &pair.change))
+            })
+        };
         let gradient = self.reduced(objective, &point.gradient);
         let mut direction: Vec<f64> = gradient.iter().map(|g| -g).collect();
         history.solve(&mut direction, |vector| {
-            solve(vector);
+            let (scale, ()) = if vector.len() < SHARED_SOLVE {
+                (scale(), solve(vector))
+            } else {
+                rayon::join(scale, || solve(vector))
+            };
             vector.iter_mut().for_each(|v| *v *= scale);
         });
         let blur = factors.iter().map(|factor| factor.blur).fold(1.0, f64::max);
@@ -115,8 +118,11 @@ fn each_part(
     vector: &mut [f64],
     apply: fn(&Factor, &Objective, &mut [f64]),
 ) {
-    let parts = vector.chunks_exact_mut(factors[0].outputs * objective.stride());
-    factors.iter().zip(parts).for_each(|(factor, part)| apply(factor, objective, part));
+    let len = factors[0].outputs * objective.stride();
+    let parts = factors.par_iter().zip(vector.par_chunks_exact_mut(len));
+    parts
+        .with_min_len(1 + (SHARED_SOLVE / len).pow(2))
+        .for_each(|(factor, part)| apply(factor, objective, part));
 }
 
 impl Step {

@@ -88,6 +88,26 @@ impl Objective {
         self.intercept != Intercept::Free
     }
 
+    fn penalty(&self, theta: &[f64]) -> f64 {
+        let of_output = |theta: &[f64]| {
+            let ridge = theta.iter().zip(&self.ridge).map(|(theta, ridge)| 0.5 * ridge * theta * theta);
+            ridge.sum::<f64>()
+                + theta.iter().zip(&self.lasso).map(|(theta, lasso)| lasso * theta.abs()).sum::<f64>()
+        };
+        theta.chunks_exact(self.stride()).map(of_output).sum()
+    }
+
+    /// Whether the penalty is so weak that it may hold rows only just inside the margin, and few lie deep inside.
+    ///
+    /// The shortest step takes such rows out, so their curvature is no guide, and a small decrement no proof.
+    pub fn has_hard_margin(&self, theta: &[f64], value: f64) -> bool {
+        let (penalty, rows) = (self.penalty(theta), self.row_weight * (self.columns + 1) as f64);
+        self.loss == Loss::SquaredHinge
+            && penalty > 1e-9 * value
+            && penalty < 3e-3 * rows
+            && value < 10.0 * rows
+    }
+
     /// The best parameters that ignore the columns, with their objective.
     pub fn start(&self) -> (Vec<f64>, f64) {
         let mut theta = vec![0.0; self.outputs() * self.stride()];
@@ -134,15 +154,13 @@ impl Objective {
                 add_scaled(out, -share, &sums);
             }
         }
-        let mut value = pass.loss[index];
         for (out, theta) in gradient.chunks_exact_mut(stride).zip(theta.chunks_exact(stride)) {
-            for ((out, ridge), theta) in out.iter_mut().zip(&self.ridge).zip(theta) {
-                *out += ridge * theta;
-                value += 0.5 * ridge * theta * theta;
-            }
-            value += self.lasso.iter().zip(theta).map(|(lasso, theta)| lasso * theta.abs()).sum::<f64>();
+            out.iter_mut()
+                .zip(&self.ridge)
+                .zip(theta)
+                .for_each(|((out, ridge), theta)| *out += ridge * theta);
         }
-        Point { theta, value, gradient }
+        Point { value: pass.loss[index] + self.penalty(&theta), theta, gradient }
     }
 
     fn sum_over_outputs(&self, values: &[f64]) -> Vec<f64> {

@@ -16,6 +16,11 @@ const MOST_PARAMETERS: usize = 4000;
 /// After this many rounds no column leaves the set, so the rounds end.
 const PRUNING_ROUNDS: usize = 12;
 
+/// The models whose sets hold no more than half of X together.
+pub(super) fn at_once(columns: usize, outputs: usize) -> usize {
+    (columns * outputs / MOST_PARAMETERS / 2).max(2)
+}
+
 /// `None` if the set grows too large, or the backend cannot select columns.
 pub(super) fn solve(
     passes: &Passes<'_>,
