@@ -18,6 +18,8 @@ use crate::solver::dense::{product, symmetric_eigen};
 
 /// Steps that a spectrum falling as 1/i takes.
 const USUAL_STEPS: f64 = 7.0;
+/// That of a matrix of order 1,000, which stays in cache.
+const CHEAP_PRODUCT: f64 = 3e6;
 const ROUGH_STEPS: usize = 3;
 const MOST_STEPS: usize = 5000;
 
@@ -57,23 +59,36 @@ pub(crate) enum Ending {
     TooSlow,
 }
 
-/// At least `count`, so that an eigenvalue of any multiplicity is found, in whole vectors of the passes.
-fn block_size(count: usize) -> usize {
-    count.saturating_add(4).next_multiple_of(8).max(16)
+/// The shape of a search for some number of pairs.
+struct Blocks {
+    /// At least that number, so that an eigenvalue of any multiplicity is found.
+    size: usize,
+    /// The most vectors in the basis.
+    basis: usize,
+    steps: f64,
 }
 
-fn basis_size(block: usize) -> usize {
-    (4 * block).max(128)
+impl Blocks {
+    /// Where a `product` with one vector reads memory, more vectors come free. Where it is cheap, a large basis costs
+    /// more than it saves.
+    fn new(count: usize, product: f64) -> Self {
+        if product < CHEAP_PRODUCT {
+            let size = count.saturating_add(2).next_multiple_of(4);
+            return Self { size, basis: (4 * size).max(32), steps: USUAL_STEPS + 4.0 };
+        }
+        let size = count.saturating_add(4).next_multiple_of(8).max(16);
+        Self { size, basis: (4 * size).max(128), steps: USUAL_STEPS }
+    }
 }
 
 fn step_cost(order: usize, count: usize, product: f64) -> f64 {
-    let block = block_size(count.min(order));
-    let basis = basis_size(block) * 5 / 8;
-    block as f64 * (product + HOST_PRODUCT * (order * (5 * basis + 4 * block)) as f64) + dense_cost(basis)
+    let Blocks { size, basis, .. } = Blocks::new(count.min(order), product);
+    let basis = basis * 5 / 8;
+    size as f64 * (product + HOST_PRODUCT * (order * (5 * basis + 4 * size)) as f64) + dense_cost(basis)
 }
 
 pub(super) fn expected_cost(order: usize, count: usize, product: f64) -> f64 {
-    USUAL_STEPS * step_cost(order, count, product)
+    Blocks::new(count.min(order), product).steps * step_cost(order, count, product)
 }
 
 /// An orthonormal basis V, its image W = V·S and the lower triangle of W·Vᵀ, in the first `len` rows.
@@ -160,7 +175,8 @@ impl Krylov<'_> {
     /// A start for finding `count` pairs of a matrix that this one approximates: a few plain power steps.
     pub fn rough_start(&self, count: usize) -> Result<Array2<f64>> {
         let none = Array2::zeros((0, self.operator.floor.len()));
-        let mut block = self.first_block(none.view(), none.clone(), block_size(count))?;
+        let mut block =
+            self.first_block(none.view(), none.clone(), Blocks::new(count, self.operator.cost).size)?;
         for _ in 0..ROUGH_STEPS {
             block = orthonormal((self.operator.apply)(block.view())?, none.view())?;
         }
@@ -225,8 +241,8 @@ impl Krylov<'_> {
         spent: &mut f64,
     ) -> Result<Option<Spectrum>> {
         let Operator { apply, epsilon, floor, cost, .. } = self.operator;
-        let (order, size) = (floor.len(), block_size(count).min(room));
-        let capacity = basis_size(size).min(room);
+        let (order, blocks) = (floor.len(), Blocks::new(count, cost));
+        let (size, capacity) = (blocks.size.min(room), blocks.basis.min(room));
         let mut space = Space::new(capacity, order)?;
         let mut block = self.first_block(locked, start, size)?;
         let (step_cost, mut history) = (step_cost(order, count, cost), Vec::new());

@@ -52,30 +52,18 @@ pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -
     Ok(found.into_iter().filter_map(|found| found.or_else(|| together.next())).collect())
 }
 
-/// [`solve`] on all columns.
-pub(super) fn solve_directly(
-    passes: &Passes<'_>,
-    census: &Census,
-    problems: &Problems,
-) -> Result<Vec<Solution>> {
-    margin::solve(
-        passes,
-        &Survey::new(passes, census, &problems.weightings)?,
-        problems,
-        problems.models.iter().collect(),
-    )
-}
-
+/// Solves by descent; see [`Stage::hands_over`].
 pub(super) fn in_waves(
     passes: &Passes<'_>,
     survey: &Survey<'_>,
     problems: &Problems,
-    models: Vec<&Problem>,
+    models: &[&Problem],
+    hands_over: bool,
 ) -> Result<Vec<Solution>> {
     let sample = survey.sample.as_ref().map(|sample| passes.over_sample(sample, survey.census));
     let mut driver = Driver { passes, sample, survey, problems, sketches: BTreeMap::new() };
     let inflation = survey.sample.as_ref().map_or(1.0, |sample| sample.inflation);
-    let stage = Stage { sample_rows: None, inflation, precision: passes.precision() };
+    let stage = Stage { sample_rows: None, inflation, precision: passes.precision(), hands_over };
     let (mut solutions, mut wave, mut entries) = (Vec::new(), Vec::new(), 0.0);
     for (index, problem) in models.iter().enumerate() {
         let model = Descent::new(problem, problems, survey, stage);
@@ -158,7 +146,14 @@ impl Driver<'_> {
             _ => finished()?,
         };
         let (map, intercept) = model.objective.model(&model.point.theta, &self.survey.origin);
-        Ok(Solution { map, intercept, objective: model.point.value, iterations: model.iterations, stop })
+        Ok(Solution {
+            map,
+            intercept,
+            objective: model.point.value,
+            iterations: model.iterations,
+            stop,
+            near_margin: false,
+        })
     }
 
     /// Serves the models until none needs a gradient or a Hessian.

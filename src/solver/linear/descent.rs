@@ -39,6 +39,8 @@ pub(super) struct Stage {
     /// How many rows of X one row of the sample stands for, at most.
     pub inflation: f64,
     pub precision: Precision,
+    /// Whether a slow SVC stops early, to be solved near its [`margin`].
+    pub hands_over: bool,
 }
 
 pub(super) struct Descent {
@@ -332,6 +334,7 @@ impl Descent {
             _ => Rescale::Freely,
         };
         let step = metric.step(&self.objective, &self.point, &self.history, rescale);
+        self.spent[2] += step.cost;
         if !step.is_descent() || step.decrement < -1e-6 * self.goal() {
             return self.recover(f64::INFINITY);
         }
@@ -357,7 +360,9 @@ impl Descent {
         } else if let Some(need) = self.reconsider() {
             return need;
         }
-        if self.iterations >= if on_sample { 60 } else { self.most_iterations } {
+        let hands_over = self.stage.hands_over
+            && margin::is_cheaper(&self.objective, self.point.value, self.iterations, self.spent[2]);
+        if hands_over || self.iterations >= if on_sample { 60 } else { self.most_iterations } {
             return Need::Nothing(Stop::IterationLimit);
         }
         let patience = if rung.form == Form::Joint { 25 } else { 100 };

@@ -5,18 +5,16 @@
 //! −lasso ≤ y ≤ lasso with u = u⁺ − u⁻. Newton steps take the products α·z, (lasso − y)·u⁺ and (lasso + y)·u⁻ to zero
 //! together. About twenty suffice however hard the margin is, and the dual objective proves the result.
 
-use ndarray::{Array1, Array2, Axis, aview1, s};
+use ndarray::{Array2, aview1, azip, s};
 
-use super::factor::Damped;
 use super::objective::Objective;
+use super::saddle::{Saddle, Side, Vector, times, with};
 use super::*;
-use crate::solver::dense::{Cholesky, add_gram, mirror, product, square};
+use crate::backend::NearRow;
 
 const MOST_STEPS: usize = 120;
 /// The relative gap at which to stop. Rounding may end progress before it.
 const AIM: f64 = 1e-12;
-
-type Vector = Array1<f64>;
 
 /// Values that must stay positive, as the two factors of each product; or a step in them.
 #[derive(Clone)]
@@ -35,15 +33,14 @@ struct Variables {
 
 pub(super) struct Program<'a> {
     objective: &'a Objective,
+    /// The aᵢ, and then −[1, reach], whose product with θ is −b.
     rows: Array2<f64>,
     weights: Vector,
     /// The ridge or the lasso of each of u.
     penalty: Vector,
-    /// b = `normal`·θ.
-    normal: Vector,
 }
 
-/// The linearised conditions at one point, reduced to θ and the multiplier of b.
+/// The linearised conditions at one point.
 struct Newton<'a> {
     program: &'a Program<'a>,
     at: &'a Variables,
@@ -51,12 +48,9 @@ struct Newton<'a> {
     shortfall: Vector,
     /// The gradient of the Lagrangian.
     residual: Vector,
-    /// How α follows the margins, and u follows y.
-    stiffness: Vector,
+    /// How u follows y.
     give: Vector,
-    cholesky: Cholesky,
-    /// The factor's answer to the normal.
-    response: Vector,
+    system: Saddle<'a>,
 }
 
 /// Parameters in the layout of [`Objective`], their objective, and a bound on its relative excess.
@@ -69,7 +63,7 @@ pub(super) struct Found {
 
 impl Variables {
     fn theta(&self) -> Vector {
-        with_first(self.u.clone(), self.c)
+        with(self.u.clone(), 0, self.c)
     }
 
     fn moved(&self, step: &Self, length: f64) -> Self {
@@ -95,33 +89,31 @@ impl Variables {
     }
 }
 
-fn with_first(mut vector: Vector, first: f64) -> Vector {
-    vector[0] = first;
-    vector
-}
-
 impl<'a> Program<'a> {
     /// The objective must have a ridge or a lasso, not both, and no free intercept.
-    pub fn new(objective: &'a Objective, rows: Array2<f64>, weights: Vector) -> Self {
+    pub fn new(objective: &'a Objective, near: &[&NearRow], origin: &[f64]) -> Self {
         let all = if objective.is_smooth() { &objective.ridge } else { &objective.lasso };
         // An absent intercept is held at 0, so any penalty on it will do.
         let first = if objective.intercept == Intercept::Absent { 1.0 } else { all[objective.columns + 1] };
-        let penalty = with_first(aview1(&all[..=objective.columns]).to_owned(), first);
-        let normal = [1.0].into_iter().chain(objective.reach.iter().copied()).collect();
-        Self { objective, rows, weights, penalty, normal }
+        let penalty = with(aview1(&all[..=objective.columns]).to_owned(), 0, first);
+        let mut rows = Vec::with_capacity((near.len() + 1) * penalty.len());
+        for NearRow { sign, x, .. } in near {
+            rows.push(*sign);
+            rows.extend(x[..objective.columns].iter().zip(origin).map(|(x, origin)| sign * (x - origin)));
+        }
+        rows.extend([1.0].iter().chain(&objective.reach).map(|value| -value));
+        let rows =
+            Array2::from_shape_vec((near.len() + 1, penalty.len()), rows).expect("one value per column");
+        Self { objective, rows, weights: near.iter().map(|row| row.weight).collect(), penalty }
     }
 
     fn margins(&self, theta: &Vector) -> Vector {
-        product(self.rows.view(), theta.view().insert_axis(Axis(1))).remove_axis(Axis(1))
-    }
-
-    fn sum_of_rows(&self, factors: &Vector) -> Vector {
-        product(factors.view().insert_axis(Axis(0)), self.rows.view()).remove_axis(Axis(0))
+        times(self.rows.slice(s![..-1, ..]), theta)
     }
 
     /// The c that goes with u = [b, w].
     fn centre(&self, u: &Vector) -> f64 {
-        u[0] - self.normal.slice(s![1..]).dot(&u.slice(s![1..]))
+        u[0] - aview1(&self.objective.reach).dot(&u.slice(s![1..]))
     }
 
     fn ridge_term(&self, u: &Vector) -> f64 {
@@ -134,21 +126,22 @@ impl<'a> Program<'a> {
     }
 
     /// The best point that was met, if any was near the optimum.
-    pub fn solve(&self) -> Option<Found> {
-        let (count, side) = self.rows.dim();
+    pub fn solve(&self, side: Side) -> Option<Found> {
+        let (count, order) = (self.weights.len(), self.penalty.len());
         // Multipliers that start above their optimum fall by orders of magnitude in a step, but rise slowly.
         let start = self.weights.mean()?;
         let mut products = vec![Products(Vector::from_elem(count, start), Vector::ones(count))];
         if !self.objective.is_smooth() {
             products.resize(3, Products(self.penalty.clone(), start / &self.penalty));
         }
-        let mut at = Variables { u: Vector::zeros(side), y: Vector::zeros(side), c: 0.0, products };
+        let mut at = Variables { u: Vector::zeros(order), y: Vector::zeros(order), c: 0.0, products };
         let total = at.products.iter().map(|line| line.0.len() as f64).sum::<f64>();
         let mut best: Option<Found> = None;
         for steps in 1..=MOST_STEPS {
             let (margins, complementarity) = (self.margins(&at.theta()), at.complementarity());
             let value = self.value(&at.u, &margins);
-            let Some(newton) = Newton::new(self, &at, &margins) else { break };
+            let sane = value <= 1e12 * start * count as f64;
+            let Some(newton) = sane.then(|| Newton::new(self, side, &at, &margins)).flatten() else { break };
             if complementarity <= 1e-7 * value {
                 let found = self.rounded(&newton, value, steps);
                 best = best.filter(|best| best.gap <= found.gap).or(Some(found));
@@ -157,10 +150,13 @@ impl<'a> Program<'a> {
                 break;
             }
             let zeros = at.products.iter().map(|line| Vector::zeros(line.0.len()));
-            let bold = newton.step(zeros.collect());
+            let bold = newton.step(zeros.collect(), Saddle::solve);
             let left = at.moved(&bold, at.room(&bold).min(1.0)).complementarity();
             let target = (left / complementarity).powi(3) * complementarity / total;
-            let step = newton.step(bold.products.iter().map(|Products(a, b)| target - a * b).collect());
+            let step = newton.step(
+                bold.products.iter().map(|Products(a, b)| target - a * b).collect(),
+                Saddle::solve_closely,
+            );
             at = at.moved(&step, (0.99 * at.room(&step)).min(1.0));
         }
         best
@@ -170,9 +166,11 @@ impl<'a> Program<'a> {
     fn rounded(&self, newton: &Newton<'_>, value: f64, steps: usize) -> Found {
         let (at, mut u) = (newton.at, newton.at.u.clone());
         if let [_, above, below] = &at.products[..] {
-            let mut curvature = Vector::zeros(u.len());
+            // With b held, a coefficient moves the margins by its column's distance from the anchor.
+            let (mut curvature, reach) =
+                (Vector::zeros(u.len()), with(-&self.rows.row(self.weights.len()), 0, 0.0));
             for (row, weight) in self.rows.rows().into_iter().zip(&self.weights) {
-                curvature.zip_mut_with(&row, |sum, a| *sum += weight * a * a);
+                azip!((sum in &mut curvature, a in row, reach in &reach) *sum += weight * (a - row[0] * reach).powi(2));
             }
             // Of a coefficient and its multiplier's distance from the bound, the relatively smaller is zero.
             for (j, u) in u.iter_mut().enumerate() {
@@ -182,7 +180,7 @@ impl<'a> Program<'a> {
                 }
             }
         }
-        let theta = with_first(u.clone(), at.c + self.centre(&(&u - &at.u)));
+        let theta = with(u.clone(), 0, at.c + self.centre(&(&u - &at.u)));
         let (value, alpha) = (self.value(&u, &self.margins(&theta)), &at.products[0].0);
         let dual = alpha.dot(&(1.0 - alpha / &self.weights / 4.0))
             - self.ridge_term(&at.u)
@@ -193,10 +191,13 @@ impl<'a> Program<'a> {
     }
 }
 
+fn followed_by(vector: Vector, last: f64) -> Vector {
+    vector.into_iter().chain([last]).collect()
+}
+
 impl<'a> Newton<'a> {
-    fn new(program: &'a Program<'a>, at: &'a Variables, margins: &Vector) -> Option<Self> {
+    fn new(program: &'a Program<'a>, side: Side, at: &'a Variables, margins: &Vector) -> Option<Self> {
         let (Products(alpha, slack), softness) = (&at.products[0], 0.5 / &program.weights);
-        let stiffness = 1.0 / (slack / alpha + &softness);
         let mut give = match &at.products[..] {
             [_, above, below] => &above.1 / &above.0 + &below.1 / &below.0,
             _ => 1.0 / &program.penalty,
@@ -204,30 +205,29 @@ impl<'a> Newton<'a> {
         if program.objective.intercept == Intercept::Absent {
             give[0] = 0.0;
         }
-        let scaled: Array2<f64> = &program.rows * &stiffness.sqrt().insert_axis(Axis(1));
-        let mut matrix = square(give.len());
-        add_gram(matrix.view_mut(), scaled.t());
-        mirror(matrix.view_mut());
-        matrix.diag_mut().iter_mut().zip(&give).skip(1).for_each(|(entry, give)| *entry += 1.0 / give);
-        let cholesky = Damped::new(matrix, 1e-15)?.cholesky;
-        let mut response = program.normal.to_vec();
-        cholesky.solve(&mut response);
         Some(Self {
             shortfall: 1.0 - margins - alpha * &softness,
-            residual: with_first(at.y.clone(), 0.0) + &program.normal * at.y[0] - program.sum_of_rows(alpha),
-            response: response.into(),
+            residual: with(at.y.clone(), 0, 0.0)
+                - times(program.rows.t(), &followed_by(alpha.clone(), at.y[0])),
+            system: Saddle::new(
+                &program.rows,
+                side,
+                give.clone(),
+                followed_by(slack / alpha + softness, give[0]),
+            )?,
             program,
             at,
-            stiffness,
             give,
-            cholesky,
         })
     }
 
     /// The step that takes each product to its target.
-    fn step(&self, targets: Vec<Vector>) -> Variables {
-        let Self { program, at, stiffness, give, response, .. } = self;
-        let pull = &targets[0] / &at.products[0].0 + &self.shortfall;
+    fn step(
+        &self,
+        targets: Vec<Vector>,
+        solve: fn(&Saddle<'a>, &Vector, &Vector) -> (Vector, Vector),
+    ) -> Variables {
+        let Self { program, at, give, .. } = self;
         // The step in u is `drift` + give × the step in y.
         let mut drift = match &at.products[..] {
             [_, above, below] => &targets[1] / &above.0 - &targets[2] / &below.0,
@@ -236,29 +236,19 @@ impl<'a> Newton<'a> {
         if give[0] == 0.0 {
             drift[0] = 0.0;
         }
-        let (mut theta, mut y) = (Vector::zeros(give.len()), Vector::zeros(give.len()));
-        let mut alpha = stiffness * &pull;
-        // The second round corrects the rounding of the first.
-        for _ in 0..2 {
-            y = with_first((&theta - &drift) / give, y[0]);
-            let known = with_first(y.clone(), 0.0) + &program.normal * y[0] + &self.residual;
-            let mut change = (program.sum_of_rows(&alpha) - known).to_vec();
-            self.cholesky.solve(&mut change);
-            theta += &aview1(&change);
-            let more = (program.normal.dot(&theta) - drift[0] - give[0] * y[0])
-                / (give[0] + program.normal.dot(response));
-            theta.scaled_add(-more, response);
-            y[0] += more;
-            alpha = stiffness * &(&pull - &program.margins(&theta));
-        }
-        let y = with_first((&theta - &drift) / give, y[0]);
-        let u = with_first(theta, drift[0] + give[0] * y[0]);
-        let bound = if give[0] == 0.0 { with_first(y.clone(), 0.0) } else { y.clone() };
+        let pull = followed_by(
+            &targets[0] / &at.products[0].0 + &self.shortfall,
+            at.c - program.centre(&at.u) - drift[0],
+        );
+        let (theta, beta) = solve(&self.system, &(with(&drift / give, 0, 0.0) - &self.residual), &pull);
+        let (c, y) = (theta[0], with((&theta - &drift) / give, 0, beta[beta.len() - 1]));
+        let (u, alpha) = (with(theta, 0, drift[0] + give[0] * y[0]), beta.slice(s![..-1]).to_owned());
+        let bound = if give[0] == 0.0 { with(y.clone(), 0, 0.0) } else { y.clone() };
         let firsts = [alpha, -&bound, bound].into_iter().zip(&at.products).zip(targets);
         let products = firsts.map(|((first, Products(a, b)), target)| {
             let second = (target - b * &first) / a - b;
             Products(first, second)
         });
-        Variables { c: program.centre(&u), products: products.collect(), u, y }
+        Variables { c, products: products.collect(), u, y }
     }
 }

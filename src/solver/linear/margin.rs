@@ -6,13 +6,13 @@
 
 use std::collections::BTreeMap;
 
-use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::batch::in_waves;
 use super::interior::Program;
 use super::ladder::{ladder, pass_cost};
 use super::objective::{Objective, batch};
+use super::saddle::Side;
 use super::survey::Survey;
 use super::*;
 use crate::backend::{NearRow, Passes};
@@ -20,27 +20,36 @@ use crate::error::Result;
 
 /// The most values in the rows that one model, or all those in flight, may fetch.
 const MOST_VALUES: usize = 1 << 24;
-/// Iterations that a model gets first, at least.
-const PATIENCE: f64 = 24.0;
+/// The most columns for which a square matrix is factored.
+const MOST_COLUMNS: usize = 4096;
+/// Iterations that descent gets first, at least: with an L2 term, and with an L1 term, whose steps cost more.
+const PATIENCE: [usize; 2] = [16, 4];
 /// The most that a proof of an optimum may cost, in iterations.
 const PROOF: usize = 400;
 
-/// Rows to fetch at first. About one per column lies on a hard margin.
-fn first_count(objective: &Objective) -> usize {
-    4 * objective.columns + 100
-}
-
-/// The iterations that cost as much as solving near the margin would; `None` where that is not possible.
-fn patience(objective: &Objective, survey: &Survey<'_>, models: usize) -> Option<usize> {
-    let (rows, side) = (survey.rows.min(first_count(objective) as f64), objective.columns as f64 + 1.0);
-    let (rungs, level) = ladder(objective, survey, models);
-    let proximal = if objective.is_smooth() { 0.0 } else { side.powi(3) };
-    let iteration = pass_cost(objective, survey.rows, models) + rungs[level].cost / 2.0 + proximal;
-    let possible = objective.loss == Loss::SquaredHinge
+pub(super) fn is_possible(objective: &Objective) -> bool {
+    objective.loss == Loss::SquaredHinge
         && objective.is_constrained()
         && objective.is_smooth() == (objective.ridge[1] > 0.0)
-        && rungs.len() > 1;
-    possible.then(|| (40.0 * side * side * (2.0 * rows + side) / iteration).max(PATIENCE) as usize)
+}
+
+/// Rows to fetch at first, at this value of the objective.
+///
+/// About one per column lies on a hard margin. A row on the wrong side adds its weight to the objective, and has
+/// neighbours inside the margin.
+fn first_count(objective: &Objective, value: f64) -> usize {
+    (4 * objective.columns + 100).max((3.0 * value / objective.row_weight) as usize)
+}
+
+/// Whether [`near_margin`] would cost less than `iterations` of descent have, which cost `spent`.
+pub(super) fn is_cheaper(objective: &Objective, value: f64, iterations: usize, spent: f64) -> bool {
+    let (rows, side) =
+        (objective.rows().min(first_count(objective, value) as f64), objective.columns as f64 + 1.0);
+    let order = rows.min(side);
+    is_possible(objective)
+        && iterations >= PATIENCE[usize::from(!objective.is_smooth())]
+        && rows * side <= MOST_VALUES as f64
+        && 40.0 * (order + 100.0) * (2.0 * rows * side + order * order) <= spent
 }
 
 /// Solves the models, by descent where that is quick.
@@ -50,52 +59,51 @@ pub(super) fn solve(
     problems: &Problems,
     models: Vec<&Problem>,
 ) -> Result<Vec<Solution>> {
+    let mut solutions = in_waves(passes, survey, problems, &models, true)?;
     if problems.loss != Loss::SquaredHinge {
-        return in_waves(passes, survey, problems, models);
+        return Ok(solutions);
     }
-    let descend = |models: &[Problem]| in_waves(passes, survey, problems, models.iter().collect());
-    let brief = |&problem: &&Problem| {
-        let patience = patience(&Objective::new(problem, problems, survey), survey, models.len());
-        Problem {
-            most_iterations: problem.most_iterations.min(patience.unwrap_or(usize::MAX)),
-            ..problem.clone()
-        }
+    let objective = |i: usize| Objective::new(models[i], problems, survey);
+    let is_doubtful = |objective: &Objective,
+                       Solution { map, intercept, objective: value, .. }: &Solution| {
+        let (rungs, level) = ladder(objective, survey, models.len());
+        let iteration = pass_cost(objective, survey.rows, models.len()) + rungs[level].cost / 2.0;
+        objective.has_hard_margin(&objective.parameters(map, intercept, &survey.origin), *value)
+            && is_cheaper(objective, *value, PROOF, PROOF as f64 * iteration)
     };
-    let briefs: Vec<Problem> = models.iter().map(brief).collect();
-    let mut solutions = descend(&briefs)?;
-    let is_hard = |i: usize, solution: &Solution| {
-        let patience = briefs[i].most_iterations;
-        let doubtful = || {
-            let objective = Objective::new(models[i], problems, survey);
-            let theta = objective.parameters(&solution.map, &solution.intercept, &survey.origin);
-            objective.has_hard_margin(&theta, solution.objective)
-        };
-        patience < models[i].most_iterations
-            && (solution.stop != Stop::Optimum || (patience <= PROOF && doubtful()))
+    let is_hard = |i: usize, solution: &Solution| match objective(i) {
+        objective if solution.stop == Stop::Optimum => is_doubtful(&objective, solution),
+        objective => is_possible(&objective) && solution.iterations < models[i].most_iterations,
     };
     let mut hard: Vec<_> = solutions.iter_mut().enumerate().filter(|(i, found)| is_hard(*i, found)).collect();
-    let at_once = (MOST_VALUES / (passes.columns() * passes.rows().min(1 << 16))).max(1);
-    for some in hard.chunks_mut(at_once) {
-        some.par_iter_mut().try_for_each(|(i, solution)| {
-            near_margin(passes, survey, problems, &Objective::new(models[*i], problems, survey), solution)
-        })?;
+    let fetched = hard.iter().map(|(i, found)| 2 * first_count(&objective(*i), found.objective)).max();
+    let at_once = MOST_VALUES / (passes.columns() * passes.rows().min(fetched.unwrap_or(1)));
+    for some in hard.chunks_mut(at_once.max(1)) {
+        some.par_iter_mut()
+            .try_for_each(|(i, solution)| near_margin(passes, survey, problems, &objective(*i), solution))?;
     }
     // What is left has too many rows inside the margin for it to be hard, or meets rounding. Descent goes on.
     hard.retain(|(_, solution)| solution.stop != Stop::Optimum);
-    let resumed = hard.iter().map(|(i, solution)| Problem {
+    let resume = |(i, solution): &(usize, &mut Solution)| Problem {
         start: Some(Arc::new((solution.map.clone(), solution.intercept.clone()))),
         most_iterations: models[*i].most_iterations.saturating_sub(solution.iterations),
         ..models[*i].clone()
-    });
-    let found = descend(&resumed.collect::<Vec<_>>())?;
-    for ((_, solution), found) in hard.into_iter().zip(found) {
-        *solution = Solution { iterations: solution.iterations + found.iterations, ..found };
+    };
+    let resumed: Vec<Problem> = hard.iter().map(resume).collect();
+    let found = in_waves(passes, survey, problems, &Vec::from_iter(&resumed), false)?;
+    for ((i, solution), found) in hard.into_iter().zip(found) {
+        let iterations = solution.iterations + found.iterations;
+        // Descent cannot vouch for a hard margin that the interior-point method failed to prove.
+        if solution.stop != Stop::NoProgress || !is_doubtful(&objective(i), &found) {
+            *solution = found;
+        }
+        solution.iterations = iterations;
     }
     Ok(solutions)
 }
 
 /// Replaces `solution` by the optimum, unless that needs too many rows.
-fn near_margin(
+pub(super) fn near_margin(
     passes: &Passes<'_>,
     survey: &Survey<'_>,
     problems: &Problems,
@@ -103,27 +111,22 @@ fn near_margin(
     solution: &mut Solution,
 ) -> Result<()> {
     let (promise, passes) = (passes.precision().pick(1e-6, 1e-8), passes.in_double());
-    let (side, origin) = (objective.columns + 1, &survey.origin);
+    let origin = &survey.origin;
     let mut theta = objective.parameters(&solution.map, &solution.intercept, origin);
-    // A row on the wrong side adds its weight to the objective, and has neighbours inside the margin.
-    let mut count = first_count(objective).max((3.0 * solution.objective / objective.row_weight) as usize);
+    let mut count = first_count(objective, solution.objective);
     let (mut set, mut steps, mut solved) = (BTreeMap::<usize, NearRow>::new(), 0, None);
     while count.max(set.len()).min(passes.rows()) * passes.columns() <= MOST_VALUES {
         let near = passes.nearest(batch(&[(objective, &theta)], origin, &problems.weightings), count)?.rows;
         let crowded = near.len() == count && near.iter().all(|row| row.margin < 1.0);
         let complete = near.iter().all(|row| row.margin >= 1.0 || set.contains_key(&row.position));
         if let Some((value, gap)) = solved.filter(|_| complete && !crowded) {
-            if gap <= promise || value < (1.0 - promise) * solution.objective {
-                let (map, intercept) = objective.model(&theta, origin);
-                let stop = if gap <= promise { Stop::Optimum } else { Stop::NoProgress };
-                *solution = Solution {
-                    map,
-                    intercept,
-                    objective: value,
-                    iterations: solution.iterations + steps,
-                    stop,
-                };
+            if gap <= promise || value < solution.objective {
+                (solution.map, solution.intercept) = objective.model(&theta, origin);
+                solution.objective = value;
             }
+            solution.iterations += steps;
+            solution.near_margin = true;
+            solution.stop = if gap <= promise { Stop::Optimum } else { Stop::NoProgress };
             break;
         }
         count *= if crowded { 2 } else { 1 };
@@ -131,13 +134,21 @@ fn near_margin(
             continue;
         }
         set.extend(near.into_iter().map(|row| (row.position, row)));
-        let mut rows = Array2::zeros((set.len(), side));
-        for (mut out, row) in rows.rows_mut().into_iter().zip(set.values()) {
-            let centred = [1.0].into_iter().chain(row.x.iter().zip(origin).map(|(x, origin)| x - origin));
-            out.iter_mut().zip(centred).for_each(|(out, value)| *out = row.sign * value);
+        let program = Program::new(objective, &Vec::from_iter(set.values()), origin);
+        let wide = set.len() <= objective.columns;
+        let mut found = program.solve(if wide { Side::Rows } else { Side::Columns });
+        // Columns of very unequal scale drown each other in the products of rows.
+        if wide
+            && objective.columns <= MOST_COLUMNS
+            && found.as_ref().is_none_or(|found| found.gap > 0.1 * promise)
+        {
+            found =
+                found.into_iter().chain(program.solve(Side::Columns)).min_by(|a, b| a.gap.total_cmp(&b.gap));
         }
-        let found = Program::new(objective, rows, set.values().map(|row| row.weight).collect()).solve();
-        let Some(found) = found else { break };
+        let Some(found) = found else {
+            solution.stop = Stop::NoProgress;
+            break;
+        };
         (theta, solved, steps) = (found.theta, Some((found.value, found.gap)), steps + found.steps);
     }
     Ok(())

@@ -29,6 +29,8 @@ pub(super) struct Step {
     pub decrement: f64,
     /// How many times too small rounding in the Hessian may have made the decrement.
     pub blur: f64,
+    /// The work of finding a proximal step, which can exceed that of many passes.
+    pub cost: f64,
 }
 
 /// How the Hessian may be rescaled to match the curvature along the last step.
@@ -108,7 +110,7 @@ impl Metric {
             vector.iter_mut().for_each(|v| *v *= scale);
         });
         let blur = factors.iter().map(|factor| factor.blur).fold(1.0, f64::max);
-        Step { decrement: -dot(&gradient, &direction), direction, blur }
+        Step { decrement: -dot(&gradient, &direction), direction, blur, cost: 0.0 }
     }
 }
 

@@ -17,6 +17,7 @@ mod margin;
 mod metric;
 mod objective;
 mod proximal;
+mod saddle;
 mod sketch;
 mod survey;
 mod variances;
@@ -101,6 +102,7 @@ pub(crate) struct Problems {
     pub polish: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Solution {
     /// Decision values from the columns of the matrix.
     pub map: Affine,
@@ -109,6 +111,8 @@ pub(crate) struct Solution {
     pub objective: f64,
     pub iterations: usize,
     pub stop: Stop,
+    /// Whether it was found by [`margin::near_margin`].
+    pub near_margin: bool,
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {

@@ -80,6 +80,11 @@ impl Objective {
         self.columns + 2
     }
 
+    /// Those that its weighting keeps.
+    pub fn rows(&self) -> f64 {
+        self.weight / self.row_weight
+    }
+
     pub fn is_smooth(&self) -> bool {
         self.lasso.is_empty()
     }
@@ -101,7 +106,8 @@ impl Objective {
     ///
     /// The shortest step takes such rows out, so their curvature is no guide, and a small decrement no proof.
     pub fn has_hard_margin(&self, theta: &[f64], value: f64) -> bool {
-        let (penalty, rows) = (self.penalty(theta), self.row_weight * (self.columns + 1) as f64);
+        let (penalty, rows) =
+            (self.penalty(theta), self.row_weight * self.rows().min(self.columns as f64 + 1.0));
         self.loss == Loss::SquaredHinge
             && penalty > 1e-9 * value
             && penalty < 3e-3 * rows

@@ -17,6 +17,9 @@ use crate::real::flat_mut;
 /// Newton steps are taken on at most this many non-zero variables.
 const LARGEST_FACE: usize = 2048;
 
+/// What one entry of a vector operation costs, in the units of [`ladder`].
+const ENTRY: f64 = 60.0;
+
 enum Part {
     Dense(Array2<f64>),
     /// diag(`diagonal`) + `tilt`·`tilt`ᵀ.
@@ -166,6 +169,7 @@ impl Quadratic {
             terms: (0..start.len()).flat_map(|i| terms.iter().map(move |term| term.1[i])).collect(),
             along: vec![0.0; terms.len()],
             blur: 1.0,
+            cost: 0.0,
             stiffness: (0..start.len()).map(|i| self.damping * scale * self.entry(i, i)).collect(),
         };
         search.run(objective);
@@ -181,7 +185,7 @@ impl Quadratic {
         let fall =
             |i: usize| gradient[i] * moves[i] + search.lasso[i] * (search.at[i].abs() - start[i].abs());
         let decrement = -(0..moves.len()).filter(|&i| moves[i] != 0.0).map(fall).sum::<f64>();
-        Step { direction, decrement, blur: search.blur }
+        Step { direction, decrement, blur: search.blur, cost: search.cost }
     }
 }
 
@@ -201,6 +205,8 @@ struct Search<'a> {
     terms: Vec<f64>,
     along: Vec<f64>,
     blur: f64,
+    /// The work so far.
+    cost: f64,
     /// What the damping adds to the diagonal.
     stiffness: Vec<f64>,
 }
@@ -239,6 +245,7 @@ impl Search<'_> {
             Part::Dense(matrix) => {
                 let row = &matrix.as_slice().unwrap_or_default()[i % order * order..][..order];
                 add_scaled(&mut self.slope[i - i % order..], self.scale * by, row);
+                self.cost += ENTRY * order as f64;
             }
             Part::Diagonal { tilt, .. } => self.tilted[i / order] += tilt[i % order] * by,
         }
@@ -251,6 +258,7 @@ impl Search<'_> {
         let (mut gain, mut grew) = (0.0, false);
         for i in variables {
             let (old, slope) = (self.at[i], self.slope(i));
+            self.cost += ENTRY * (40 + self.weights.len()) as f64;
             if old == 0.0 && slope.abs() <= self.lasso[i] {
                 continue;
             }
@@ -273,6 +281,8 @@ impl Search<'_> {
     /// Newton steps on the non-zero variables, dropping each one that reaches zero on the way.
     fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> bool {
         let size = face.len();
+        let square = (size * size) as f64;
+        self.cost += square * (2.0 * size as f64 + ENTRY * (20 + self.weights.len()) as f64);
         let matrix =
             Array2::from_shape_fn(
                 (size, size),
@@ -303,6 +313,7 @@ impl Search<'_> {
             let inverse =
                 inverse.get_or_insert_with(|| damped.cholesky.inverse().as_standard_layout().into_owned());
             let row = inverse.row(a).to_vec();
+            self.cost += ENTRY * square;
             let share = step[a] / row[a];
             step.iter_mut().zip(&row).for_each(|(step, row)| *step = (*step - share * row) * (1.0 - length));
             flat_mut(inverse)
