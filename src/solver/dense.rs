@@ -183,6 +183,10 @@ impl Cholesky {
         upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
     }
 
+    pub fn order(&self) -> usize {
+        self.upper.nrows()
+    }
+
     /// Replaces b by A⁻¹·b.
     pub fn solve(&self, b: &mut [f64]) {
         let mut b = aview_mut1(b).insert_axis(Axis(1));

@@ -12,6 +12,7 @@ mod finish;
 mod history;
 mod interior;
 mod ladder;
+mod lasso;
 mod line;
 mod margin;
 mod metric;

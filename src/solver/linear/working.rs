@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 
 const MOST_PARAMETERS: usize = 4000;
 /// A set holds up to a quarter of X, or this many values.
-const FEW_VALUES: usize = 1 << 18;
+const FEW_VALUES: usize = 1 << 21;
 /// After this many rounds no column leaves the set, so the rounds end.
 const PRUNING_ROUNDS: usize = 12;
 
