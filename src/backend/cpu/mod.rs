@@ -31,6 +31,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 pub use level::SimdLevel;
 use rayon::prelude::*;
 pub(crate) use scatter::ROUGH_COLUMNS;
+pub(crate) use vector::add_scaled;
 
 use self::job::Job;
 use self::panel::Source;

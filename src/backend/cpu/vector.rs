@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
+use super::level::{SimdLevel, with_simd};
 use crate::real::Real;
 
 /// The widest vector of `T` that the instruction set `S` has.
@@ -69,6 +70,22 @@ impl<T> DerefMut for Buffer<T> {
 /// Finishes short sums in `f64`, and clears them for the next rows.
 pub(super) fn flush<T: Real>(short: &mut [T], totals: &mut [f64]) {
     totals.iter_mut().zip(short).for_each(|(total, short)| *total += std::mem::take(short).f64());
+}
+
+/// Adds `factor` times `part` to `total`, with the same bits on every instruction set.
+#[inline]
+pub(crate) fn add_scaled(total: &mut [f64], factor: f64, part: &[f64]) {
+    #[inline(always)]
+    fn add(total: &mut [f64], factor: f64, part: &[f64]) {
+        for (total, part) in total.iter_mut().zip(part) {
+            *total += factor * part;
+        }
+    }
+    if part.len() < 128 {
+        add(total, factor, part)
+    } else {
+        with_simd!(SimdLevel::best(), _simd => add(total, factor, part))
+    }
 }
 
 /// A class number that was held as `T`. Unlike a cast, which must saturate, this is one addition.

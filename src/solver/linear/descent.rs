@@ -334,7 +334,8 @@ impl Descent {
             _ => Rescale::Freely,
         };
         let step = metric.step(&self.objective, &self.point, &self.history, rescale);
-        self.spent[2] += step.cost;
+        // A better rung would not make steps cheaper, but a fresher Hessian makes them fewer.
+        self.spent = [self.spent[0] + step.cost, self.spent[1], self.spent[2] + step.cost];
         if !step.is_descent() || step.decrement < -1e-6 * self.goal() {
             return self.recover(f64::INFINITY);
         }
@@ -357,7 +358,7 @@ impl Descent {
             if let Some(need) = self.conclude(&step, gap, dominance) {
                 return need;
             }
-        } else if let Some(need) = self.reconsider() {
+        } else if let Some(need) = self.reconsider(step.cost) {
             return need;
         }
         let hands_over = self.stage.hands_over
@@ -405,7 +406,7 @@ impl Descent {
     }
 
     /// Asks for a new Hessian if that is likely to be cheaper than going on with this one.
-    fn reconsider(&mut self) -> Option<Need> {
+    fn reconsider(&mut self, step_cost: f64) -> Option<Need> {
         let (rung, stale, steps) = (self.rung(), self.is_stale(), self.gaps.len() - 1);
         let span = steps.min(if rung.form == Form::Joint { 2 } else { 4 });
         let rate = (self.gaps[steps] / self.gaps[steps - span]).powf(1.0 / span.max(1) as f64);
@@ -430,6 +431,7 @@ impl Descent {
         // Far from the optimum, a Newton step is worth several of L-BFGS.
         let paid = self.spent[0] * if kinked || self.fallen > 0.2 * self.point.value { 2.0 } else { 1.0 }
             >= rung.cost;
-        (worthwhile && paid && at_stake >= rung.cost).then_some(Need::Curvature)
+        (worthwhile && paid && (passes_left - 2.0) * (self.pass_cost + step_cost) >= rung.cost)
+            .then_some(Need::Curvature)
     }
 }

@@ -32,6 +32,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use batch::solve;
 pub(crate) use variances::variances;
 
+use crate::backend::cpu::add_scaled;
 use crate::backend::{Affine, Loss, Target, Weighting};
 
 /// Why a solver stopped.
@@ -118,10 +119,6 @@ pub(crate) struct Solution {
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
     ndarray::aview1(a).dot(&ndarray::aview1(b))
-}
-
-fn add_scaled(total: &mut [f64], factor: f64, part: &[f64]) {
-    total.iter_mut().zip(part).for_each(|(total, part)| *total += factor * part);
 }
 
 fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
