@@ -13,6 +13,7 @@ KINDS = ["plain", "raw units", "heavy tails", "indicators", "independent", "sort
 def rows(seed: int, shape: tuple[int, int, int], kind: str, layout: str) -> Data:
     random = np.random.default_rng(seed)
     x, y = data(*shape, raw=kind == "raw units")
+    y[:2] = 0, 1
     if kind == "heavy tails":
         x = x / np.sqrt(random.chisquare(2, x.shape))
     elif kind == "indicators":

@@ -6,6 +6,7 @@ use eigenfit::backend::{Affine, Moments, Report, RowData};
 use eigenfit::prelude::*;
 use eigenfit::table::{Cells, Table};
 use eigenfit::{AnyLabel, Error, FittedPca, FittedScaler, Model as Kind, ModelFile, Real, Result, Values};
+use ndarray::{AsArray, Dimension};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -178,8 +179,12 @@ impl Model {
 
     /// Whether these are the values that it transforms or predicts by.
     fn holds(&self, given: Vec<Vector<'_>>) -> bool {
-        fn same<'a>(given: &Vector<'_>, own: impl IntoIterator<Item = &'a f64>) -> bool {
-            given.as_slice().is_ok_and(|given| given.iter().eq(own))
+        fn same<'a, D: Dimension>(given: &Vector<'_>, own: impl AsArray<'a, f64, D>) -> bool {
+            let own = own.into();
+            let own = own.as_standard_layout();
+            given.as_slice().ok().zip(own.as_slice()).is_some_and(|(given, own)| {
+                given.len() == own.len() && given.iter().zip(own).fold(true, |all, (a, b)| all & (a == b))
+            })
         }
         match (&self.0.model, &given[..]) {
             (Kind::Scaler(scaler), [shift, scale]) => {
@@ -189,7 +194,7 @@ impl Model {
                 same(mean, pca.mean())
                     && same(components, pca.components())
                     && same(variance, pca.explained_variance())
-                    && same(whiten, &[pca.whitens().into()])
+                    && same(whiten, &[f64::from(pca.whitens())][..])
             }
             (Kind::Classifier(model), [coef, intercept]) => {
                 same(coef, model.coefficients()) && same(intercept, model.intercept())

@@ -48,6 +48,11 @@ impl Affine {
         if self.outputs() == 0 {
             return Err(Error::shape("rows of coefficients", "at least 1", 0));
         }
+        let finite = |values: &[f64]| values.iter().fold(true, |all, value| all & value.is_finite());
+        if self.coef.as_slice_memory_order().is_some_and(finite) && finite(&self.origin) && finite(&self.bias)
+        {
+            return Ok(());
+        }
         match self.coef.iter().chain(&self.origin).chain(&self.bias).find(|v| !v.is_finite()) {
             Some(value) => Err(Error::parameter("a coefficient", value, "it must be finite")),
             None => Ok(()),

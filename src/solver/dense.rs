@@ -189,9 +189,18 @@ impl Cholesky {
 
     /// Replaces b by A⁻¹·b.
     pub fn solve(&self, b: &mut [f64]) {
-        let mut b = aview_mut1(b).insert_axis(Axis(1));
-        substitute(self.upper.t(), true, b.view_mut());
-        substitute(self.upper.view(), false, b);
+        substitute(self.upper.t(), true, aview_mut1(b).insert_axis(Axis(1)));
+        self.solve_upper(b);
+    }
+
+    /// Replaces b by L⁻ᵀ·b.
+    pub fn solve_upper(&self, b: &mut [f64]) {
+        substitute(self.upper.view(), false, aview_mut1(b).insert_axis(Axis(1)));
+    }
+
+    /// L, with zeros above the diagonal.
+    pub fn lower(&self) -> Array2<f64> {
+        Array2::from_shape_fn(self.upper.dim(), |(i, j)| if j <= i { self.upper[[j, i]] } else { 0.0 })
     }
 
     /// A⁻¹, both triangles.

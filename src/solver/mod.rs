@@ -3,3 +3,4 @@
 pub(crate) mod dense;
 pub(crate) mod eigen;
 pub(crate) mod linear;
+pub(crate) mod wide;

@@ -1,5 +1,6 @@
 //! Fits of both classifiers against the accuracy promise, on ordinary and on awkward inputs.
 
+use eigenfit::backend::{Reference, RowData};
 use eigenfit::prelude::*;
 use eigenfit::synthetic::Synthetic;
 use eigenfit::{FittedClassifier, Stop};
@@ -255,6 +256,21 @@ fn more_columns_than_rows_reach_the_optimum() {
     assert_optimal(Spec { l1_ratio: 1.0, ..Spec::LOGISTIC }, &x, &labels, None);
 }
 
+#[test]
+fn few_long_rows_reach_the_optimum_in_their_span() {
+    let (x, labels) = Synthetic::new(40, 520).raw(true).labelled::<f64>();
+    let weights: Vec<f64> = (0..40).map(|row| f64::from(row % 5)).collect();
+    let by_column = x.t().as_standard_layout().into_owned().reversed_axes();
+    for (spec, x) in
+        [(Spec::LOGISTIC, &x), (Spec { intercept: false, ..Spec::LOGISTIC }, &by_column), (Spec::SVC, &x)]
+    {
+        let spec = Spec { c: 1e-4, ..spec };
+        let model = spec.classifier().fit(&Device::cpu(), &x.weighted(&weights), &labels).unwrap();
+        assert!(judge(spec, x.view(), &labels, Some(&weights), &model).1 <= 1e-8, "{spec:?}");
+        assert_eq!(model.report().passes, 1, "{spec:?}");
+    }
+}
+
 /// Too wide for any Hessian. Repeating each column m times, divided by √m, leaves an L2 optimum as it was.
 #[test]
 fn very_wide_fits_equal_their_narrow_equivalent() {
@@ -270,9 +286,14 @@ fn very_wide_fits_equal_their_narrow_equivalent() {
     ] {
         let expected =
             spec.classifier().fit(&Device::cpu(), &narrow, &labels).unwrap().convergence().objective;
-        let model = spec.classifier().fit(&Device::cpu(), x, &labels).unwrap();
-        let excess = model.convergence().objective / expected - 1.0;
-        assert!(excess.abs() < 1e-8, "{spec:?}: {excess:e} after {}", model.report());
+        // A backend that does not lend its rows leaves all the work to descent.
+        let remote = Device::cpu().attach(Reference::new(x.view(), RowData::labelled(&labels, 3)));
+        let far =
+            (spec.l1_ratio == 0.0).then(|| spec.classifier().fit_passes(&remote, vec![0, 1, 2]).unwrap());
+        for model in far.into_iter().chain([spec.classifier().fit(&Device::cpu(), x, &labels).unwrap()]) {
+            let excess = model.convergence().objective / expected - 1.0;
+            assert!(excess.abs() < 1e-8, "{spec:?}: {excess:e} after {}", model.report());
+        }
     }
 }
 

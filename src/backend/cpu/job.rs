@@ -37,6 +37,8 @@ impl<T: Real> Job<'_, T> {
         let (n, p) = self.source.x.dim();
         let budget = n.saturating_mul(p) / 8 * self.source.x.precision().pick(4, 8) + (32 << 20);
         let most = (budget / bytes.max(1)).max(1);
+        // Columns are read at full speed only in long runs.
+        let least_rows = if self.source.column_major { least_rows.max((n / 2).min(256)) } else { least_rows };
         let least = (TASK_WORK / (work + (p + 4) * READ_WORK)).max(least_rows).max(n.div_ceil(most));
         // Long ranges, where there are many, spend less on starting up.
         split_evenly(n, least.max((n / 128).min(16 * least)), MOST_LANES)

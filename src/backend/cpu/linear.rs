@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use super::in_place::{self, Lines};
 use super::kept::Rows;
 use super::panel::{Layout, PANEL_BYTES, Panel, Source};
@@ -120,7 +122,12 @@ impl<T: Real> Linear<T> {
             line.iter_mut().zip(framed).for_each(|(out, value)| *out = T::of(value * inverse));
             (T::of(bias * inverse), unit)
         };
-        let (bias, units) = outputs.iter().zip(coef.chunks_mut(stride)).map(convert).unzip();
+        // Brief calls run outside any pool, and must not start rayon's global one.
+        let (bias, units) = if coef.len() >= 1 << 17 && rayon::current_thread_index().is_some() {
+            outputs.par_iter().zip(coef.par_chunks_mut(stride)).map(convert).unzip()
+        } else {
+            outputs.iter().zip(coef.chunks_mut(stride)).map(convert).unzip()
+        };
         Self { coef, bias, stride, units }
     }
 

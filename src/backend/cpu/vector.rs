@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
 use super::level::{SimdLevel, with_simd};
-use crate::real::Real;
+use crate::real::{Real, prefer_huge_pages};
 
 /// The widest vector of `T` that the instruction set `S` has.
 pub(super) type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
@@ -38,6 +38,7 @@ pub(super) struct Buffer<T> {
 impl<T: Real> Buffer<T> {
     pub fn new(len: usize) -> Self {
         let mut values = vec![T::default(); if len == 0 { 0 } else { len + LINE / size_of::<T>() }];
+        prefer_huge_pages(&mut values);
         let start = values.as_ptr().align_offset(LINE).min(values.len() - len);
         values.truncate(start + len);
         Self { values, start }

@@ -133,7 +133,8 @@ pub(crate) fn leading(
         floor,
     };
     // Products are cheap here, so the vectors, whose error is the root of the values', get the tolerance too.
-    let krylov = Krylov { operator, tolerance, aim: (tolerance / 10.0).powi(2), budget: dense_cost(order) };
+    let krylov =
+        Krylov { operator, tolerance, aim: (tolerance / 10.0).powi(2), budget: 0.45 * dense_cost(order) };
     if let (spectrum, Ending::Found) = krylov.run(wanted, Spectrum::empty(order).vectors)? {
         return Ok(Leading { spectrum, error: 0.0 });
     }

@@ -46,6 +46,7 @@ pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -
             working::solve(passes, &survey, problems, problem).map(|solution| **found = solution)
         })?;
     }
+    span::solve(passes, &survey, problems, &mut found)?;
     let left =
         problems.models.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(problem, _)| problem);
     let mut together = margin::solve(passes, &survey, problems, left.collect())?.into_iter();

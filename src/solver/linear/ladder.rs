@@ -48,9 +48,13 @@ pub(super) fn pass_cost(objective: &Objective, rows: f64, models: usize) -> f64 
 }
 
 /// About the trace of the loss's Hessian over the ridge. If it is small, the ridge rules all but a few directions.
-fn stiffness(objective: &Objective, survey: &Survey<'_>) -> f64 {
+pub(super) fn stiffness(objective: &Objective, survey: &Survey<'_>) -> f64 {
     let per_row = if objective.loss == Loss::SquaredHinge { 2.0 } else { 0.25 };
-    let columns = survey.spread.iter().zip(&objective.ridge[1..=objective.columns]);
+    let columns = survey
+        .spread
+        .iter()
+        .zip(&objective.ridge[1..=objective.columns])
+        .filter(|column| column.0.is_finite());
     objective.weight * per_row * columns.map(|(spread, ridge)| spread * spread / ridge).sum::<f64>()
 }
 

@@ -20,6 +20,7 @@ mod objective;
 mod proximal;
 mod saddle;
 mod sketch;
+mod span;
 mod survey;
 mod variances;
 mod working;
@@ -70,7 +71,7 @@ pub(crate) enum Intercept {
 }
 
 /// The features that the penalty and the intercept refer to: (x − `anchor`) / `scale`, on the leading columns.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Units {
     pub anchor: Vec<f64>,
     pub scale: Vec<f64>,
