@@ -243,6 +243,27 @@ fn a_faint_direction_spread_over_many_columns_is_found() {
     assert!(judge(spec, x.view(), &labels, None, &model).1 <= 1e-8);
 }
 
+/// Copies with the other label fix most of the objective, so the solver may stop while the other rows' curvature is
+/// next to nothing. A Newton step from there can run far into them.
+#[test]
+fn conflicting_copies_among_separable_rows_reach_the_optimum() {
+    for seed in 0..6 {
+        let mut x = (noise(90, 200, seed).dot(&noise(200, 200, 99)) * 4.0).mapv(|v| v as f32);
+        let labels: Vec<u32> = x.rows().into_iter().map(|row| u32::from(row[0] > row[1])).collect();
+        let copies = x.slice(s![60.., ..]).to_owned();
+        x.slice_mut(s![..30, ..]).assign(&copies);
+        let (spec, x) = (Spec { c: 800.0, ..Spec::LOGISTIC }, concatenate![Axis(1), x, x]);
+        let model = spec.classifier().fit(&Device::cpu(), &x, &labels).unwrap();
+        let narrow = x.slice(s![.., ..200]).mapv(f64::from);
+        let optimum = Spec { c: 1600.0, ..spec }.classifier().fit(&Device::cpu(), &narrow, &labels).unwrap();
+        let z = model.decision_values(&Device::cpu(), &x.mapv(f64::from)).unwrap();
+        let loss =
+            z.iter().zip(&labels).map(|(z, &label)| (z * (1.0 - 2.0 * f64::from(label))).exp().ln_1p());
+        let value = loss.sum::<f64>() + model.coefficients().pow2().sum() / 1600.0;
+        assert!(value / optimum.convergence().objective - 1.0 <= 1e-6, "seed {seed}: {value}");
+    }
+}
+
 #[test]
 fn hessians_of_rounded_rows_reach_the_optimum() {
     let (x, labels) = Synthetic::new(1500, 257).raw(true).labelled::<f64>();

@@ -64,6 +64,8 @@ pub(super) struct Descent {
     history: History,
     /// The step being tried.
     search: Option<Line>,
+    /// Whether the optimum is reached, and that step only refines it.
+    closing: bool,
     last_length: f64,
     /// For an L1 model, whose Hessian is singular when few rows lie near the boundary.
     damping: f64,
@@ -104,6 +106,7 @@ impl Descent {
             metric: None,
             history: History::default(),
             search: None,
+            closing: false,
             last_length: 1.0,
             damping: 0.0,
             fallen: 0.0,
@@ -130,7 +133,7 @@ impl Descent {
         }
         (self.stage, self.need, self.search, self.iterations) = (stage, Need::Gradient, None, 0);
         (self.history, self.gaps, self.falls) = Default::default();
-        self.spent = [0.0; 3];
+        (self.spent, self.closing) = ([0.0; 3], false);
     }
 
     /// Moves to `f64` passes.
@@ -217,6 +220,12 @@ impl Descent {
     fn judge(&mut self, new: Point, mut line: Line) -> Need {
         let noise = if self.is_single() { 1e-5 } else { 1e-12 };
         let verdict = line.judge(&self.objective, &self.point, &new, noise);
+        if self.closing {
+            if line.change <= 0.1 * self.goal() {
+                self.point = new;
+            }
+            return Need::Nothing(Stop::Optimum);
+        }
         if verdict == Verdict::Accept {
             self.history.push(
                 difference(&new.theta, &self.point.theta),
@@ -367,9 +376,10 @@ impl Descent {
             return Need::Nothing(Stop::IterationLimit);
         }
         let patience = if rung.form == Form::Joint { 25 } else { 100 };
-        let stalled = self.gaps.len() > patience
-            && self.gaps[self.gaps.len() - 1 - patience] <= 2.0 * gap
-            && self.falls.iter().rev().take(patience).sum::<f64>() <= self.goal();
+        let is_flat = |steps: usize| self.falls.iter().rev().take(steps).sum::<f64>() <= self.goal();
+        let same_gap = self.gaps.len() > patience && self.gaps[self.gaps.len() - 1 - patience] <= 2.0 * gap;
+        // Steps that follow the rounding of `f32` can outlast any number of Hessians.
+        let stalled = (same_gap || (self.is_single() && self.falls.len() > patience)) && is_flat(patience);
         if stalled { self.recover(step.decrement) } else { self.follow(Line::new(step)) }
     }
 
@@ -393,10 +403,12 @@ impl Descent {
         if self.last_length < 1.0 && gap > 1e-4 * self.goal() {
             return None;
         }
-        // A last Newton step is free. With an L1 term it also restores the zeros that a short step missed.
+        // A last Newton step doubles the digits, and with an L1 term restores the zeros that a short step missed.
+        // It must be tried, since a row that has no curvature yet can lie in its way.
         let trusted = rung.is_exact() && !hinge && step.blur == 1.0 && !self.is_stale();
-        if trusted || (!self.objective.is_smooth() && self.last_length < 1.0) {
-            self.point.theta = step.from(&self.point, 1.0);
+        if (trusted && gap > 1e-6 * self.goal()) || (!self.objective.is_smooth() && self.last_length < 1.0) {
+            self.closing = true;
+            return Some(self.follow(Line::new(step.clone())));
         }
         Some(Need::Nothing(Stop::Optimum))
     }

@@ -70,7 +70,10 @@ pub(super) fn finish(
         let small = step.decrement <= (promise * point.value).min(1e-4 * objective.row_weight);
         if settled && (negligible || (length == 1.0 && small && contraction <= 1e-3)) {
             if next.is_descent() && contraction <= 1e-3 {
-                point.theta = next.from(point, 1.0);
+                let last = evaluate(next.from(point, 1.0))?;
+                if last.value <= point.value * (1.0 + 1e-12) {
+                    *point = last;
+                }
             }
             return Ok((steps, Stop::Optimum));
         }

@@ -5,10 +5,11 @@
 //! −lasso ≤ y ≤ lasso with u = u⁺ − u⁻. Newton steps take the products α·z, (lasso − y)·u⁺ and (lasso + y)·u⁻ to zero
 //! together. About twenty suffice however hard the margin is, and the dual objective proves the result.
 
-use ndarray::{Array2, aview1, azip, s};
+use ndarray::{Array2, ArrayView1, aview1, azip, s};
 
 use super::objective::Objective;
 use super::saddle::{Saddle, Side, Vector, times, with};
+use super::survey::Survey;
 use super::*;
 use crate::backend::NearRow;
 
@@ -36,6 +37,8 @@ pub(super) struct Program<'a> {
     /// The aᵢ, and then −[1, reach], whose product with θ is −b.
     rows: Array2<f64>,
     weights: Vector,
+    /// How many times as long as a typical row each is, at least 1.
+    sizes: Vector,
     /// The ridge or the lasso of each of u.
     penalty: Vector,
 }
@@ -91,7 +94,7 @@ impl Variables {
 
 impl<'a> Program<'a> {
     /// The objective must have a ridge or a lasso, not both, and no free intercept.
-    pub fn new(objective: &'a Objective, near: &[&NearRow], origin: &[f64]) -> Self {
+    pub fn new(objective: &'a Objective, near: &[&NearRow], survey: &Survey<'_>) -> Self {
         let all = if objective.is_smooth() { &objective.ridge } else { &objective.lasso };
         // An absent intercept is held at 0, so any penalty on it will do.
         let first = if objective.intercept == Intercept::Absent { 1.0 } else { all[objective.columns + 1] };
@@ -99,12 +102,20 @@ impl<'a> Program<'a> {
         let mut rows = Vec::with_capacity((near.len() + 1) * penalty.len());
         for NearRow { sign, x, .. } in near {
             rows.push(*sign);
-            rows.extend(x[..objective.columns].iter().zip(origin).map(|(x, origin)| sign * (x - origin)));
+            rows.extend(
+                x[..objective.columns].iter().zip(&survey.origin).map(|(x, origin)| sign * (x - origin)),
+            );
         }
         rows.extend([1.0].iter().chain(&objective.reach).map(|value| -value));
         let rows =
             Array2::from_shape_vec((near.len() + 1, penalty.len()), rows).expect("one value per column");
-        Self { objective, rows, weights: near.iter().map(|row| row.weight).collect(), penalty }
+        let size = |row: ArrayView1<'_, f64>| {
+            let squares: f64 =
+                row.iter().skip(1).zip(&survey.spread).map(|(a, spread)| (a / spread).powi(2)).sum();
+            (squares / objective.columns as f64).sqrt().max(1.0)
+        };
+        let sizes = rows.rows().into_iter().take(near.len()).map(size).collect();
+        Self { objective, rows, sizes, weights: near.iter().map(|row| row.weight).collect(), penalty }
     }
 
     fn margins(&self, theta: &Vector) -> Vector {
@@ -127,10 +138,10 @@ impl<'a> Program<'a> {
 
     /// The best point that was met, if any was near the optimum.
     pub fn solve(&self, side: Side) -> Option<Found> {
-        let (count, order) = (self.weights.len(), self.penalty.len());
+        let order = self.penalty.len();
         // Multipliers that start above their optimum fall by orders of magnitude in a step, but rise slowly.
         let start = self.weights.mean()?;
-        let mut products = vec![Products(Vector::from_elem(count, start), Vector::ones(count))];
+        let mut products = vec![Products(start / &self.sizes, self.sizes.clone())];
         if !self.objective.is_smooth() {
             products.resize(3, Products(self.penalty.clone(), start / &self.penalty));
         }
@@ -140,7 +151,7 @@ impl<'a> Program<'a> {
         for steps in 1..=MOST_STEPS {
             let (margins, complementarity) = (self.margins(&at.theta()), at.complementarity());
             let value = self.value(&at.u, &margins);
-            let sane = value <= 1e12 * start * count as f64;
+            let sane = value <= 1e12 * start * self.sizes.dot(&self.sizes);
             let Some(newton) = sane.then(|| Newton::new(self, side, &at, &margins)).flatten() else { break };
             if complementarity <= 1e-7 * value {
                 let found = self.rounded(&newton, value, steps);

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use rayon::prelude::*;
 
 use super::batch::in_waves;
-use super::interior::Program;
+use super::interior::{Found, Program};
 use super::ladder::{ladder, pass_cost};
 use super::objective::{Objective, batch};
 use super::saddle::Side;
@@ -20,8 +20,8 @@ use crate::error::Result;
 
 /// The most values in the rows that one model, or all those in flight, may fetch.
 const MOST_VALUES: usize = 1 << 24;
-/// The most columns for which a square matrix is factored.
-const MOST_COLUMNS: usize = 4096;
+/// Of a matrix that is factored as a second try.
+const LARGEST_ORDER: usize = 4096;
 /// Iterations that descent gets first, at least: with an L2 term, and with an L1 term, whose steps cost more.
 const PATIENCE: [usize; 2] = [16, 4];
 /// The most that a proof of an optimum may cost, in iterations.
@@ -94,12 +94,25 @@ pub(super) fn solve(
     for ((i, solution), found) in hard.into_iter().zip(found) {
         let iterations = solution.iterations + found.iterations;
         // Descent cannot vouch for a hard margin that the interior-point method failed to prove.
-        if solution.stop != Stop::NoProgress || !is_doubtful(&objective(i), &found) {
-            *solution = found;
+        let unproved = solution.stop == Stop::NoProgress && is_doubtful(&objective(i), &found);
+        if !unproved || found.objective < solution.objective {
+            *solution = Solution { stop: if unproved { Stop::NoProgress } else { found.stop }, ..found };
         }
         solution.iterations = iterations;
     }
     Ok(solutions)
+}
+
+/// The shorter side is cheaper. But columns of very unequal scale drown each other in the products of rows, and rows
+/// in those of columns, so the other side may succeed where it fails.
+fn by_either_side(program: &Program<'_>, (rows, columns): (usize, usize), promise: f64) -> Option<Found> {
+    let (shorter, longer) =
+        if rows <= columns { (Side::Rows, Side::Columns) } else { (Side::Columns, Side::Rows) };
+    let found = program.solve(shorter);
+    if rows.max(columns) > LARGEST_ORDER || found.as_ref().is_some_and(|found| found.gap <= 0.1 * promise) {
+        return found;
+    }
+    found.into_iter().chain(program.solve(longer)).min_by(|a, b| a.gap.total_cmp(&b.gap))
 }
 
 /// Replaces `solution` by the optimum, unless that needs too many rows.
@@ -134,18 +147,8 @@ pub(super) fn near_margin(
             continue;
         }
         set.extend(near.into_iter().map(|row| (row.position, row)));
-        let program = Program::new(objective, &Vec::from_iter(set.values()), origin);
-        let wide = set.len() <= objective.columns;
-        let mut found = program.solve(if wide { Side::Rows } else { Side::Columns });
-        // Columns of very unequal scale drown each other in the products of rows.
-        if wide
-            && objective.columns <= MOST_COLUMNS
-            && found.as_ref().is_none_or(|found| found.gap > 0.1 * promise)
-        {
-            found =
-                found.into_iter().chain(program.solve(Side::Columns)).min_by(|a, b| a.gap.total_cmp(&b.gap));
-        }
-        let Some(found) = found else {
+        let program = Program::new(objective, &Vec::from_iter(set.values()), survey);
+        let Some(found) = by_either_side(&program, (set.len(), objective.columns), promise) else {
             solution.stop = Stop::NoProgress;
             break;
         };

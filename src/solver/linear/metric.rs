@@ -23,6 +23,7 @@ pub(super) struct Metric {
     pub dominance: f64,
 }
 
+#[derive(Clone)]
 pub(super) struct Step {
     pub direction: Vec<f64>,
     /// Minus the slope along it: twice the fall in the objective that the Hessian predicts.
