@@ -45,11 +45,12 @@ fn first_count(objective: &Objective, value: f64) -> usize {
 pub(super) fn is_cheaper(objective: &Objective, value: f64, iterations: usize, spent: f64) -> bool {
     let (rows, side) =
         (objective.rows().min(first_count(objective, value) as f64), objective.columns as f64 + 1.0);
-    let order = rows.min(side);
+    // Rows that were left out usually call for two more rounds.
+    let (order, rounds) = (rows.min(side), if rows < objective.rows() { 3.0 } else { 1.0 });
     is_possible(objective)
         && iterations >= PATIENCE[usize::from(!objective.is_smooth())]
         && rows * side <= MOST_VALUES as f64
-        && 40.0 * (order + 100.0) * (2.0 * rows * side + order * order) <= spent
+        && 40.0 * rounds * (order + 100.0) * (2.0 * rows * side + order * order) <= spent
 }
 
 /// Solves the models, by descent where that is quick.
@@ -143,10 +144,12 @@ pub(super) fn near_margin(
             break;
         }
         count *= if crowded { 2 } else { 1 };
-        if complete && solved.is_some() {
+        // A model that is all but optimal has the right rows inside its margin, however many they are.
+        if crowded && if solved.is_some() { complete } else { solution.stop == Stop::Optimum } {
             continue;
         }
-        set.extend(near.into_iter().map(|row| (row.position, row)));
+        let wanted = near.partition_point(|row| row.margin < 1.1).max(first_count(objective, 0.0));
+        set.extend(near.into_iter().take(wanted).map(|row| (row.position, row)));
         let program = Program::new(objective, &Vec::from_iter(set.values()), survey);
         let Some(found) = by_either_side(&program, (set.len(), objective.columns), promise) else {
             solution.stop = Stop::NoProgress;
