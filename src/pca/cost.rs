@@ -33,7 +33,7 @@ impl Costs {
         let (elements, order, width) =
             (rows as f64 * columns as f64, rows.min(columns), precision.pick(1.0, 2.0));
         let products = if rows < columns {
-            // The rows are copied and widened, and the components are one more product.
+            // The rows are widened twice, and the components are one more product.
             HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 30.0 * READ
         } else {
             width * columns as f64 / 2.0

@@ -3,6 +3,8 @@
 //! Each model minimises F = Σ s·loss(Wx + b) + ½ Σ ridgeⱼ wⱼ² + Σ lassoⱼ |wⱼ|. It starts from the solution on a row
 //! sample and goes on by L-BFGS (Liu and Nocedal, 1989), or by its proximal form with an L1 term, on top of the
 //! cheapest Hessian that makes good progress. Models advance in step, so one gradient pass serves all of them.
+//!
+//! [`working`], [`span`] and [`margin`] first shrink a problem to the columns or rows that decide it.
 
 mod batch;
 mod curvature;

@@ -2,8 +2,8 @@
 //!
 //! θ/give − Bᵀβ = f and Bθ + softness·β = g.
 //!
-//! It is reduced to θ or to β. The first of θ has infinite give and the last of β may have no
-//! softness, so each reduction keeps one of those as a border, solved for afterwards.
+//! It is reduced to θ or to β. The first of θ has infinite give and the last of β may have no softness, so each
+//! reduction keeps one of those as a border, solved for afterwards.
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
