@@ -34,7 +34,10 @@ fn worth(objective: &Objective, passes: &Passes<'_>, survey: &Survey<'_>, models
     let products = 3.0 * (rows + 100.0) * rows * columns / models as f64;
     let cost = products + 40.0 * (rows + 200.0) * rows * rows * objective.outputs() as f64;
     let rate = if passes.report().device == "cpu" { passes.precision().pick(1.0, 0.5) } else { 20.0 };
-    possible.then(|| (rate * cost / pass_cost(objective, survey.rows, models)) as usize)
+    // Each step also runs through the recent ones on the host, at the speed of memory.
+    let step =
+        pass_cost(objective, survey.rows, models) / rate + 6000.0 * columns * objective.outputs() as f64;
+    possible.then_some((cost / step) as usize)
 }
 
 /// A rough guess at the passes that descent will take.
