@@ -41,6 +41,8 @@ def drawn(seed: int) -> Workload:
         return float(np.exp(random.uniform(np.log(low), np.log(high))))
 
     task, kind = str(random.choice(TASKS)), str(random.choice(KINDS))
+    # A model to predict with is fitted to the first rows.
+    kind = "plain" if (task, kind) == ("predict", "sorted") else kind
     layout = str(random.choice(["f32", "f64", "f32 by column", "f64 by column"], p=[0.35, 0.35, 0.15, 0.15]))
     # liblinear would take minutes on larger ones.
     values = between(1e4, 1e6 if "SVC" in task or "L1" in task else 2e7)

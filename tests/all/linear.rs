@@ -264,6 +264,22 @@ fn conflicting_copies_among_separable_rows_reach_the_optimum() {
     }
 }
 
+/// Early steps make more coefficients non-zero than there are rows, so the Hessian of those is singular.
+#[test]
+fn a_weak_l1_penalty_on_few_rows_reaches_the_optimum() {
+    for seed in 0..40 {
+        let x = noise(27, 81, seed).dot(&noise(81, 81, 99)) * 3.0;
+        let labels: Vec<u32> = (0..27).map(|row| row % 2).collect();
+        let model = LogisticRegression::new().c(20.0).l1_ratio(1.0).fit(&Device::cpu(), &x, &labels).unwrap();
+        let p = model.probabilities(&Device::cpu(), &x).unwrap();
+        let pulls = (&p.column(1) - &aview1(&labels).mapv(f64::from)).dot(&x) * 20.0;
+        for (pull, &w) in pulls.iter().zip(model.coefficients()) {
+            let excess = if w == 0.0 { pull.abs() - 1.0 } else { (pull + w.signum()).abs() };
+            assert!(excess < 1e-4, "seed {seed}: {pull} on {w}");
+        }
+    }
+}
+
 #[test]
 fn hessians_of_rounded_rows_reach_the_optimum() {
     let (x, labels) = Synthetic::new(1500, 257).raw(true).labelled::<f64>();

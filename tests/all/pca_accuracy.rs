@@ -245,3 +245,18 @@ fn a_direction_that_the_starting_sample_lacks_is_found() {
     let found = Pca::new(3).solver(PcaSolver::Power).fit(&Device::cpu(), &single(&x)).unwrap();
     assert_variances(&found, expected.explained_variance(), 1e-4);
 }
+
+/// With fewer rows than columns the space also holds null directions, which must not be taken for a gap.
+#[test]
+fn an_eigenvalue_just_above_a_flat_spectrum_is_found() {
+    // Rows are orthogonal waves, in pairs of opposite sign so that the mean is 0.
+    let wave = |(row, column): (usize, usize)| {
+        let size = if row < 2 { 1.001 } else { 1.0 } * if row % 2 == 0 { 1.0 } else { -1.0 };
+        (size * (std::f64::consts::PI * (row / 2 + 1) as f64 * (column as f64 + 0.5) / 600.0).cos()) as f32
+    };
+    let x = ndarray::Array2::from_shape_fn((560, 600), wave);
+    for solver in [eigenfit::PcaSolver::Auto, eigenfit::PcaSolver::Power] {
+        let pca = eigenfit::Pca::new(1).solver(solver).fit(&eigenfit::Device::cpu(), &x).unwrap();
+        crate::common::assert_close(pca.explained_variance(), &[1.001 * 1.001 * 600.0 / 559.0], 1e-4);
+    }
+}

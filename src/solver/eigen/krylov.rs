@@ -297,8 +297,9 @@ impl Krylov<'_> {
 
     /// Each pair's estimated error over its aim, from the squared residuals in units of the largest value.
     fn excess(&self, values: &[f64], residuals: &[f64], step: usize) -> Vec<f64> {
-        // Residuals are orthogonal to the space, so they consist of eigenvectors beyond the block.
-        let beyond = values[residuals.len().min(values.len() - 1)] / values[0];
+        // Residuals are orthogonal to the space, so they consist of eigenvectors beyond the block. Those may lie as
+        // high as its last pair, whatever the next Ritz value is.
+        let beyond = values[residuals.len() - 1] / values[0];
         let excess = |(&value, &square): (&f64, &f64)| {
             let (value, residual) = (value / values[0], square.sqrt());
             let error = square / (value - beyond).max(residual);
@@ -306,7 +307,8 @@ impl Krylov<'_> {
                 _ if residual <= self.operator.epsilon.max(8.0 * f64::EPSILON) => 0.0,
                 // One step from noise shows too little of a lone eigenvalue above a flat spectrum.
                 1 => f64::MAX,
-                _ => (error / (self.aim * value.abs())).min(f64::MAX),
+                // Without a gap the error is the residual, and no aim below the tolerance is within reach.
+                _ => ((error / self.aim).min(100.0 * residual / self.tolerance) / value.abs()).min(f64::MAX),
             }
         };
         values.iter().zip(residuals).map(excess).collect()

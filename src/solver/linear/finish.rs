@@ -43,7 +43,8 @@ pub(super) fn finish(
         };
         let newton = |point: &Point| metric.step(objective, point, &History::default(), Rescale::Never);
         let step = newton(point);
-        if !step.is_descent() {
+        // A step that goes uphill has failed, and its decrement says nothing.
+        if !step.is_descent() || step.decrement < -1e-3 * promise * point.value {
             return Ok((steps, Stop::NoProgress));
         }
         let settled = metric.dominance <= 1e3 || (steps > 1 && metric.dominance > 0.8 * dominance);

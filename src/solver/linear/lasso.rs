@@ -20,21 +20,29 @@ const ENTRY: f64 = 60.0;
 /// The inverse of a matrix, as some variables are held still one after another.
 struct Held<'a> {
     cholesky: &'a Cholesky,
-    /// With none held; formed once that is cheaper than solving for each row.
+    /// How many rows to solve for, before the whole inverse is cheaper.
+    solves: usize,
+    /// With none held.
     inverse: Option<Array2<f64>>,
     /// Each held variable, with its row just before it was.
     rows: Vec<(usize, Vec<f64>)>,
 }
 
 impl<'a> Held<'a> {
-    fn new(cholesky: &'a Cholesky) -> Self {
-        Self { cholesky, inverse: None, rows: Vec::new() }
+    /// Rows of a nearly singular matrix's inverse cancel only if they are rounded alike, so they are never solved for.
+    fn new(cholesky: &'a Cholesky, nearly_singular: bool) -> Self {
+        Self {
+            cholesky,
+            solves: if nearly_singular { 0 } else { cholesky.order() / 32 },
+            inverse: None,
+            rows: Vec::new(),
+        }
     }
 
     /// Holds variable `a`, and returns its row.
     fn add(&mut self, a: usize) -> &[f64] {
         let mut row = vec![0.0; self.cholesky.order()];
-        if self.rows.len() <= row.len() / 32 {
+        if self.rows.len() < self.solves {
             row[a] = 1.0;
             self.cholesky.solve(&mut row);
         } else {
@@ -184,7 +192,8 @@ impl<'a> Search<'a> {
     fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> bool {
         let (size, matrix) = (face.len(), self.restricted(face));
         self.cost += (size * size) as f64 * (2.0 * size as f64 + 10.0 * ENTRY);
-        let faint = (0..size).map(|a| 30.0 * self.base.noise * matrix[[a, a]]).collect::<Vec<_>>();
+        let diagonal = matrix.diag().to_owned();
+        let faint = &diagonal * (30.0 * self.base.noise);
         let Some(mut damped) = Damped::new(matrix, 1e-15) else { return false };
         let pivots = damped.cholesky.pivots();
         damped.unresolved =
@@ -194,7 +203,7 @@ impl<'a> Search<'a> {
         damped.cholesky.solve(&mut step);
         self.blur = damped.blur(|a| objective.ridge[face[a] % (objective.columns + 1)]);
         let (mut at, lasso): (Vec<f64>, Vec<f64>) = face.iter().map(|&i| (self.at[i], self.lasso[i])).unzip();
-        let mut held = Held::new(&damped.cholesky);
+        let mut held = Held::new(&damped.cholesky, (0..size).any(|a| pivots[a] < 1e-5 * diagonal[a]));
         let settled = loop {
             let reach = (0..size).filter(|&a| lasso[a] > 0.0).map(|a| (-at[a] / step[a], a));
             let first =
