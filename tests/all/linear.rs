@@ -281,6 +281,17 @@ fn a_weak_l1_penalty_on_few_rows_reaches_the_optimum() {
 }
 
 #[test]
+fn a_weak_l1_penalty_on_nearly_equal_columns_reaches_the_optimum_in_f32() {
+    let (mut x, labels) = Synthetic::new(2000, 8).classes(4).labelled::<f64>();
+    let near = &x.column(1) * &(1.0 + 1e-4 * &noise(2000, 1, 3).column(0));
+    x.column_mut(0).assign(&near);
+    let (single, model) = (x.mapv(|v| v as f32), LogisticRegression::new().c(2e3).l1_ratio(1.0));
+    let found = model.fit(&Device::cpu(), &single, &labels).unwrap().convergence();
+    let expected = model.fit(&Device::cpu(), &single.mapv(f64::from), &labels).unwrap().convergence();
+    assert!((found.objective / expected.objective - 1.0).abs() <= 1e-6, "{found:?} for {expected:?}");
+}
+
+#[test]
 fn hessians_of_rounded_rows_reach_the_optimum() {
     let (x, labels) = Synthetic::new(1500, 257).raw(true).labelled::<f64>();
     assert_optimal(Spec::LOGISTIC, &x, &labels, None);

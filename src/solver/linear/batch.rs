@@ -133,6 +133,7 @@ impl Driver<'_> {
         let polish = small
             && self.problems.polish
             && !model.objective.has_hard_margin(&model.point.theta, model.point.value);
+        let promised = model.point.value * (1.0 - self.passes.precision().pick(1e-6, 1e-8));
         let mut finished = || {
             let weightings = &self.problems.weightings;
             let (steps, stop) =
@@ -141,8 +142,11 @@ impl Driver<'_> {
             Ok::<_, Error>(stop)
         };
         let stop = match model.need {
-            // Polishing only goes downhill, so the optimum stands however it ends.
-            Need::Nothing(Stop::Optimum) if polish => finished().map(|_| Stop::Optimum)?,
+            // Polishing only goes downhill, so the optimum stands however it ends, unless it went too far for that.
+            Need::Nothing(Stop::Optimum) if polish => match finished()? {
+                stop if model.point.value < promised => stop,
+                _ => Stop::Optimum,
+            },
             Need::Nothing(stop) => stop,
             _ => finished()?,
         };

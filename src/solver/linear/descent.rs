@@ -7,6 +7,7 @@ use super::curvature::Block;
 use super::factor::Grade;
 use super::history::History;
 use super::ladder::{Form, Rung, ladder};
+use super::lasso::SMALL_MODEL;
 use super::line::{Line, Verdict};
 use super::metric::{Metric, Rescale, Step};
 use super::objective::{Objective, Point};
@@ -344,7 +345,9 @@ impl Descent {
         };
         let step = metric.step(&self.objective, &self.point, &self.history, rescale);
         // A better rung would not make steps cheaper, but a fresher Hessian makes them fewer.
-        self.spent = [self.spent[0] + step.cost, self.spent[1], self.spent[2] + step.cost];
+        // A small model keeps its Hessian longer, since only its recent steps know the directions that are damped.
+        let step_cost = if self.point.theta.len() > SMALL_MODEL { step.cost } else { 0.0 };
+        self.spent = [self.spent[0] + step_cost, self.spent[1], self.spent[2] + step.cost];
         if !step.is_descent() || step.decrement < -1e-6 * self.goal() {
             return self.recover(f64::INFINITY);
         }
@@ -367,7 +370,7 @@ impl Descent {
             if let Some(need) = self.conclude(&step, gap, dominance) {
                 return need;
             }
-        } else if let Some(need) = self.reconsider(step.cost) {
+        } else if let Some(need) = self.reconsider(step_cost) {
             return need;
         }
         let hands_over = self.stage.hands_over

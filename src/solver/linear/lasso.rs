@@ -11,6 +11,9 @@ use super::*;
 use crate::real::flat_mut;
 use crate::solver::dense::{Cholesky, add_product, square};
 
+/// Up to this many variables, an exact step costs next to nothing.
+pub(super) const SMALL_MODEL: usize = 128;
+
 /// Newton steps are taken on at most this many non-zero variables.
 const LARGEST_FACE: usize = 4100;
 
@@ -232,7 +235,8 @@ impl<'a> Search<'a> {
     pub fn run(&mut self, objective: &Objective, slight: f64) {
         let dense = matches!(self.base.parts[0], Part::Dense(_));
         let (mut total, mut settled) = (0.0, false);
-        let enough = |total: f64| total * if dense && total <= slight { 1e-7 } else { 1e-4 };
+        let is_small = self.at.len() <= SMALL_MODEL;
+        let enough = |total: f64| total * if dense && (total <= slight || is_small) { 1e-7 } else { 1e-4 };
         for _ in 0..if dense { 50 } else { 3 } {
             let (gain, grew) = self.sweep(0..self.at.len());
             total += gain;
@@ -240,7 +244,7 @@ impl<'a> Search<'a> {
                 return;
             }
             let face = self.active();
-            let small = dense && face.len() <= 128;
+            let small = dense && face.len() <= SMALL_MODEL;
             // As many sweeps as cost what factoring the face would.
             let sweeps = if dense { face.len().pow(2) / (40 * self.base.order) + 6 } else { 20 };
             settled = false;
