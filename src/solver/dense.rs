@@ -183,10 +183,6 @@ impl Cholesky {
         upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
     }
 
-    pub fn order(&self) -> usize {
-        self.upper.nrows()
-    }
-
     /// Replaces b by A⁻¹·b.
     pub fn solve(&self, b: &mut [f64]) {
         substitute(self.upper.t(), true, aview_mut1(b).insert_axis(Axis(1)));
@@ -196,6 +192,28 @@ impl Cholesky {
     /// Replaces b by L⁻ᵀ·b.
     pub fn solve_upper(&self, b: &mut [f64]) {
         substitute(self.upper.view(), false, aview_mut1(b).insert_axis(Axis(1)));
+    }
+
+    /// Gives A the identity's rows and columns at `indices`, so that a solve holds those variables still.
+    pub fn hold(&mut self, indices: &[usize]) {
+        let mut indices = indices.to_vec();
+        indices.sort_unstable();
+        // faer updates by four vectors in one sweep.
+        for some in indices.chunks(4) {
+            some.iter().for_each(|&i| self.upper.slice_mut(s![..=i, i]).fill(0.0));
+            let mut rest = self.upper.slice_mut(s![some[0].., some[0]..]);
+            let mut couplings = Array2::zeros((some.len(), rest.ncols()));
+            for (mut coupling, i) in couplings.rows_mut().into_iter().zip(some.iter().map(|i| i - some[0])) {
+                coupling.slice_mut(s![i..]).assign(&rest.slice(s![i, i..]));
+                rest.slice_mut(s![i, i..]).fill(0.0);
+                rest[[i, i]] = 1.0;
+            }
+            let (lower, couplings) = (rest.reversed_axes(), couplings.view_mut().reversed_axes());
+            let mut ones = vec![1.0; some.len()];
+            let ones = DiagMut::from_slice_mut(&mut ones);
+            llt::update::rank_r_update_clobber(as_faer_mut(lower), as_faer_mut(couplings), ones)
+                .expect("adding squares only raises the pivots");
+        }
     }
 
     /// L, with zeros above the diagonal.
@@ -261,6 +279,18 @@ mod tests {
             assert!(first.iter().enumerate().all(|(i, v)| (v - f64::from(i == 0)).abs() < 1e-10));
             let log_determinant: f64 = factor.pivots().iter().map(|v| v.ln()).sum();
             assert!((log_determinant - values.ln().sum()).abs() < 1e-8);
+
+            let (mut factor, mut a) = (factor, a);
+            let (few, many): (Vec<usize>, Vec<usize>) = (0..n).rev().step_by(3).partition(|i| i % 7 == 2);
+            for indices in [few, many] {
+                factor.hold(&indices);
+                for i in indices {
+                    a.row_mut(i).fill(0.0);
+                    a.column_mut(i).fill(0.0);
+                    a[[i, i]] = 1.0;
+                }
+                assert_near(&factor.lower().dot(&factor.lower().t()), &a);
+            }
         }
     }
 

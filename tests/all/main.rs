@@ -21,6 +21,7 @@ mod saved;
 mod scaler;
 mod search;
 mod shaders;
+mod sparse;
 mod split;
 mod streamed;
 #[cfg(feature = "table")]

@@ -111,7 +111,7 @@ impl Objective<'_> {
 }
 
 /// Gauss-Jordan elimination, which needs no pivoting on a positive definite matrix.
-fn eliminate(mut matrix: Array2<f64>, mut right: Vec<f64>) -> Vec<f64> {
+pub fn eliminate(mut matrix: Array2<f64>, mut right: Vec<f64>) -> Vec<f64> {
     for i in 0..right.len() {
         let pivot = matrix.row(i).to_owned();
         for k in (0..right.len()).filter(|&k| k != i) {

@@ -7,7 +7,6 @@ use super::curvature::Block;
 use super::factor::Grade;
 use super::history::History;
 use super::ladder::{Form, Rung, ladder};
-use super::lasso::SMALL_MODEL;
 use super::line::{Line, Verdict};
 use super::metric::{Metric, Rescale, Step};
 use super::objective::{Objective, Point};
@@ -169,6 +168,13 @@ impl Descent {
             .filter(|rung| rung.on_sample || self.stage.sample_rows.is_none())
     }
 
+    /// The level that an L1 model must reach before it ends. Its term moves the classes of a softmax together, along
+    /// directions whose curvature only the joint Hessian knows.
+    fn joint_to_come(&self) -> Option<usize> {
+        let first = self.rungs.iter().position(|rung| rung.form == Form::Joint);
+        first.filter(|&first| first > self.level && !self.objective.is_smooth())
+    }
+
     fn climb(&mut self) -> Need {
         self.level += 1;
         self.spent[1] = 0.0;
@@ -232,9 +238,10 @@ impl Descent {
                 difference(&new.theta, &self.point.theta),
                 difference(&new.gradient, &self.point.gradient),
             );
-            self.fallen -= line.change;
-            self.falls.push(-line.change);
             (self.point, self.last_length, self.unmoved) = (new, line.length, false);
+            let fall = self.objective.balance(&mut self.point) - line.change;
+            self.fallen += fall;
+            self.falls.push(fall);
             self.iterations += 1;
             if !self.objective.is_smooth() && self.rung().form != Form::Diagonal {
                 let raised = (self.damping * (1.0 / line.length).min(100.0)).clamp(1e-7, 1e3);
@@ -294,6 +301,9 @@ impl Descent {
         if self.stage.sample_rows.is_some() {
             return step.decrement;
         }
+        if !step.settled {
+            return 2.0 * self.goal();
+        }
         if rung.form == Form::Diagonal {
             // Recent progress is only a guess, which a direction of little curvature can fool. Where a Hessian is
             // within reach, the proof comes from the ridge or from that.
@@ -332,7 +342,9 @@ impl Descent {
     }
 
     fn plan(&mut self) -> Need {
-        self.metric.iter_mut().for_each(|metric| metric.damp(self.damping));
+        let may_end = self.stage.sample_rows.is_none() && self.joint_to_come().is_none();
+        let slight = if may_end { self.goal() / 4.0 } else { 0.0 };
+        self.metric.iter_mut().for_each(|metric| metric.tune(self.damping, slight));
         let Some(metric) = &self.metric else { return Need::Curvature };
         let (rung, on_sample) = (self.rung(), self.stage.sample_rows.is_some());
         if self.objective.unpenalised && self.point.value <= 1e-7 * self.objective.row_weight {
@@ -345,9 +357,7 @@ impl Descent {
         };
         let step = metric.step(&self.objective, &self.point, &self.history, rescale);
         // A better rung would not make steps cheaper, but a fresher Hessian makes them fewer.
-        // A small model keeps its Hessian longer, since only its recent steps know the directions that are damped.
-        let step_cost = if self.point.theta.len() > SMALL_MODEL { step.cost } else { 0.0 };
-        self.spent = [self.spent[0] + step_cost, self.spent[1], self.spent[2] + step.cost];
+        self.spent = [self.spent[0] + step.cost, self.spent[1], self.spent[2] + step.cost];
         if !step.is_descent() || step.decrement < -1e-6 * self.goal() {
             return self.recover(f64::INFINITY);
         }
@@ -362,7 +372,8 @@ impl Descent {
         if rung.form == Form::Diagonal && at_rounding && gap > self.goal() && self.next_rung().is_some() {
             return self.climb();
         }
-        if step.blur > MOST_DOUBT && self.is_single() && !on_sample && gap <= 1e4 * self.goal() {
+        let is_late = gap <= 1e4 * self.goal() || self.iterations >= 20;
+        if step.blur > MOST_DOUBT && self.is_single() && !on_sample && is_late {
             // A sample can be singular where all rows are not.
             return if rung.on_sample && self.next_rung().is_some() { self.climb() } else { self.promote() };
         }
@@ -370,7 +381,7 @@ impl Descent {
             if let Some(need) = self.conclude(&step, gap, dominance) {
                 return need;
             }
-        } else if let Some(need) = self.reconsider(step_cost) {
+        } else if let Some(need) = self.reconsider(step.cost) {
             return need;
         }
         let hands_over = self.stage.hands_over
@@ -392,6 +403,10 @@ impl Descent {
         if self.stage.sample_rows.is_some() {
             self.point.theta = step.from(&self.point, 1.0);
             return Some(Need::Nothing(Stop::Optimum));
+        }
+        if let Some(joint) = self.joint_to_come() {
+            self.level = joint - 1;
+            return Some(self.climb());
         }
         if self.can_finish() && (self.objective.unpenalised || dominance > 10.0 * MOST_DOUBT) {
             return Some(Need::Finish);

@@ -36,6 +36,11 @@ pub(super) struct Damped {
 impl Damped {
     /// Grows the diagonal by the noise, and by more until the matrix is positive definite.
     pub fn new(mut matrix: Array2<f64>, noise: f64) -> Option<Self> {
+        Self::in_place(&mut matrix, noise)
+    }
+
+    /// [`Damped::new`], leaving in `matrix` what was factored.
+    pub fn in_place(matrix: &mut Array2<f64>, noise: f64) -> Option<Self> {
         let diagonal = matrix.diag().to_owned();
         let dampings = std::iter::successors(Some(noise), |damping| Some(damping * 10.0));
         dampings.take_while(|&damping| damping < 10.0).find_map(|damping| {

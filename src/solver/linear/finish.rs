@@ -38,13 +38,14 @@ pub(super) fn finish(
             passes.curvature(request(&point.theta), curvature::pairs(Form::Joint, objective.outputs()))?;
         let blocks = curvature::dense(objective, survey, Form::Joint, false, &scatters);
         drop(scatters);
-        let Some(metric) = Metric::new(blocks, objective, &survey.spread, Grade::Double) else {
+        let Some(mut metric) = Metric::new(blocks, objective, &survey.spread, Grade::Double) else {
             return Ok((steps, Stop::NoProgress));
         };
+        metric.tune(0.0, promise * point.value);
         let newton = |point: &Point| metric.step(objective, point, &History::default(), Rescale::Never);
         let step = newton(point);
-        // A step that goes uphill has failed, and its decrement says nothing.
-        if !step.is_descent() || step.decrement < -1e-3 * promise * point.value {
+        // A step that goes uphill or did not settle has failed, and its decrement says nothing.
+        if !step.is_descent() || !step.settled || step.decrement < -1e-3 * promise * point.value {
             return Ok((steps, Stop::NoProgress));
         }
         let settled = metric.dominance <= 1e3 || (steps > 1 && metric.dominance > 0.8 * dominance);

@@ -81,7 +81,10 @@ pub(super) fn ladder(objective: &Objective, survey: &Survey<'_>, models: usize) 
         let next = rung(form, on_sample);
         let exists = (!on_sample || survey.sample.is_some()) && (form == Form::Joint || outputs > 1.0);
         let fits = next.entries <= MOST_ENTRIES * if form == Form::Blocks { 2.0 } else { 1.0 };
-        if exists && fits {
+        // An L1 model ends on a joint Hessian, so it keeps the sample's.
+        let is_detour =
+            form == Form::Blocks && !objective.is_smooth() && rungs.iter().any(|r| r.form == Form::Joint);
+        if exists && fits && !is_detour {
             // A joint Hessian of the sample stays only if it is the cheaper way up.
             rungs.retain(|rung| rung.cost < next.cost);
             rungs.push(next);

@@ -4,57 +4,30 @@
 use ndarray::{Array2, aview1};
 use rayon::prelude::*;
 
+use super::face::Face;
 use super::factor::Damped;
 use super::objective::Objective;
 use super::proximal::{Part, Quadratic};
 use super::*;
 use crate::real::flat_mut;
-use crate::solver::dense::{Cholesky, add_product, square};
+use crate::solver::dense::{add_product, square};
 
-/// Up to this many variables, an exact step costs next to nothing.
-pub(super) const SMALL_MODEL: usize = 128;
+/// Up to this many non-zero variables, a Newton step costs less than sweeps.
+const SMALL_FACE: usize = 128;
 
 /// Newton steps are taken on at most this many non-zero variables.
 const LARGEST_FACE: usize = 4100;
 
+/// Rounds of letting variables enter and settling them, in one step.
+const MOST_ROUNDS: usize = 50;
+
+/// From this order on, moves are gathered, and threads add them to pieces of the slope.
+const SHARED_ORDER: usize = 1024;
+const MOST_PENDING: usize = 48;
+const PIECE: usize = 512;
+
 /// What one entry of a vector operation costs, in the units of [`ladder`].
 const ENTRY: f64 = 60.0;
-
-/// The inverse of a matrix, as some variables are held still one after another.
-struct Held<'a> {
-    cholesky: &'a Cholesky,
-    /// How many rows to solve for, before the whole inverse is cheaper.
-    solves: usize,
-    /// With none held.
-    inverse: Option<Array2<f64>>,
-    /// Each held variable, with its row just before it was.
-    rows: Vec<(usize, Vec<f64>)>,
-}
-
-impl<'a> Held<'a> {
-    /// Rows of a nearly singular matrix's inverse cancel only if they are rounded alike, so they are never solved for.
-    fn new(cholesky: &'a Cholesky, nearly_singular: bool) -> Self {
-        Self {
-            cholesky,
-            solves: if nearly_singular { 0 } else { cholesky.order() / 32 },
-            inverse: None,
-            rows: Vec::new(),
-        }
-    }
-
-    /// Holds variable `a`, and returns its row.
-    fn add(&mut self, a: usize) -> &[f64] {
-        let mut row = vec![0.0; self.cholesky.order()];
-        if self.rows.len() < self.solves {
-            row[a] = 1.0;
-            self.cholesky.solve(&mut row);
-        } else {
-            row = self.inverse.get_or_insert_with(|| self.cholesky.inverse()).row(a).to_vec();
-        }
-        self.rows.iter().for_each(|(b, earlier)| add_scaled(&mut row, -earlier[a] / earlier[*b], earlier));
-        &self.rows.push_mut((a, row)).1
-    }
-}
 
 /// The state of one minimisation.
 pub(super) struct Search<'a> {
@@ -65,6 +38,8 @@ pub(super) struct Search<'a> {
     pub at: Vec<f64>,
     /// The gradient plus the dense parts' share of B·d.
     slope: Vec<f64>,
+    /// Moves of variables of one dense part that `slope` does not have yet.
+    pending: Vec<(usize, f64)>,
     /// tilt·d for each diagonal part.
     tilted: Vec<f64>,
     /// The rank-one terms: their weights, their entries variable by variable, and each one's weight × term·d.
@@ -94,6 +69,7 @@ impl<'a> Search<'a> {
             at: start.to_vec(),
             slope,
             start,
+            pending: Vec::new(),
             tilted: vec![0.0; base.parts.len()],
             weights: terms.iter().map(|term| term.0).collect(),
             terms: (0..start.len()).flat_map(|i| terms.iter().map(move |term| term.1[i])).collect(),
@@ -114,16 +90,20 @@ impl<'a> Search<'a> {
     }
 
     fn slope(&self, i: usize) -> f64 {
-        let (part, j) = (i / self.base.order, i % self.base.order);
-        let diagonal = match &self.base.parts[part] {
-            Part::Dense(_) => 0.0,
+        let order = self.base.order;
+        let (part, j) = (i / order, i % order);
+        let unsettled = match &self.base.parts[part] {
+            Part::Dense(matrix) => {
+                let here = self.pending.iter().filter(|(moved, _)| (i - j..i - j + order).contains(moved));
+                here.map(|&(moved, by)| by * matrix[[moved + j - i, j]]).sum()
+            }
             Part::Diagonal { diagonal, tilt } => {
                 diagonal[j] * (self.at[i] - self.start[i]) + tilt[j] * self.tilted[part]
             }
         };
         self.slope[i]
             + self.stiffness[i] * (self.at[i] - self.start[i])
-            + self.scale * diagonal
+            + self.scale * unsettled
             + dot(self.terms(i), &self.along)
     }
 
@@ -131,15 +111,41 @@ impl<'a> Search<'a> {
         let (order, by) = (self.base.order, value - self.at[i]);
         self.at[i] = value;
         match &self.base.parts[i / order] {
-            Part::Dense(matrix) => {
-                let row = &matrix.as_slice().unwrap_or_default()[i % order * order..][..order];
-                add_scaled(&mut self.slope[i - i % order..], self.scale * by, row);
-                self.cost += ENTRY * order as f64;
+            Part::Dense(_) => {
+                if self.pending.first().is_some_and(|first| first.0 / order != i / order) {
+                    self.catch_up();
+                }
+                self.pending.push((i, by));
+                if order < SHARED_ORDER || self.pending.len() == MOST_PENDING {
+                    self.catch_up();
+                }
             }
             Part::Diagonal { tilt, .. } => self.tilted[i / order] += tilt[i % order] * by,
         }
         let terms = self.terms[i * self.weights.len()..].iter().zip(&self.weights);
         self.along.iter_mut().zip(terms).for_each(|(along, (term, weight))| *along += by * term * weight);
+    }
+
+    /// Adds the pending moves to `slope`. That is nearly all the work of a sweep, and unlike the sweep it can be shared.
+    fn catch_up(&mut self) {
+        let (base, order) = (self.base, self.base.order);
+        let Self { slope, pending, scale, .. } = self;
+        let Some(&(first, _)) = pending.first() else { return };
+        let Part::Dense(matrix) = &base.parts[first / order] else { return };
+        let matrix = matrix.as_slice().unwrap_or_default();
+        let add = |(piece, slope): (usize, &mut [f64])| {
+            for &(i, by) in &*pending {
+                add_scaled(slope, *scale * by, &matrix[i % order * order + piece * PIECE..][..slope.len()]);
+            }
+        };
+        let slope = &mut slope[first - first % order..][..order];
+        if order < SHARED_ORDER {
+            add((0, slope));
+        } else {
+            slope.par_chunks_mut(PIECE).enumerate().for_each(add);
+        }
+        self.cost += ENTRY * (order * self.pending.len()) as f64;
+        self.pending.clear();
     }
 
     /// Minimises over each variable in turn. Returns the gain, and whether a variable left zero.
@@ -160,6 +166,7 @@ impl<'a> Search<'a> {
                 self.set(i, new);
             }
         }
+        self.catch_up();
         (gain, grew)
     }
 
@@ -191,75 +198,65 @@ impl<'a> Search<'a> {
         matrix
     }
 
-    /// Newton steps on the non-zero variables, dropping each one that reaches zero on the way.
-    fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> bool {
-        let (size, matrix) = (face.len(), self.restricted(face));
-        self.cost += (size * size) as f64 * (2.0 * size as f64 + 10.0 * ENTRY);
-        let diagonal = matrix.diag().to_owned();
-        let faint = &diagonal * (30.0 * self.base.noise);
-        let Some(mut damped) = Damped::new(matrix, 1e-15) else { return false };
-        let pivots = damped.cholesky.pivots();
-        damped.unresolved =
-            pivots.iter().copied().enumerate().filter(|&(a, pivot)| pivot < faint[a]).collect();
-        let mut step: Vec<f64> =
-            face.iter().map(|&i| -self.slope(i) - self.lasso[i].copysign(self.at[i])).collect();
-        damped.cholesky.solve(&mut step);
-        self.blur = damped.blur(|a| objective.ridge[face[a] % (objective.columns + 1)]);
-        let (mut at, lasso): (Vec<f64>, Vec<f64>) = face.iter().map(|&i| (self.at[i], self.lasso[i])).unzip();
-        let mut held = Held::new(&damped.cholesky, (0..size).any(|a| pivots[a] < 1e-5 * diagonal[a]));
-        let settled = loop {
-            let reach = (0..size).filter(|&a| lasso[a] > 0.0).map(|a| (-at[a] / step[a], a));
-            let first =
-                reach.filter(|&(reach, _)| reach > 0.0 && reach < 1.0).min_by(|a, b| a.0.total_cmp(&b.0));
-            add_scaled(&mut at, first.map_or(1.0, |first| first.0), &step);
-            let Some((length, a)) = first else { break true };
-            at[a] = 0.0;
-            // Holding it still takes its share out of the remaining step.
-            let row = held.add(a);
-            let share = step[a] / row[a];
-            for b in 0..size {
-                let is_held = at[b] == 0.0 && lasso[b] > 0.0;
-                step[b] = if is_held { 0.0 } else { (step[b] - share * row[b]) * (1.0 - length) };
-            }
-            if row[a].is_nan() || row[a] <= 0.0 || pivots[a] < faint[a] {
-                // What is left of the inverse has cancelled; the caller factors the smaller face anew.
-                break false;
-            }
+    /// Minimises over the non-zero variables as they stand, and returns the gain.
+    fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> Option<f64> {
+        let (size, side, mut matrix) = (face.len(), objective.columns + 1, self.restricted(face));
+        let faint = &matrix.diag() * (30.0 * self.base.noise);
+        let mut damped = Damped::in_place(&mut matrix, 1e-15)?;
+        // A column that every class of a softmax uses is flat along their common shift, which is settled apart.
+        let outputs = objective.outputs();
+        let is_shift = |i: usize| {
+            outputs > 1 && (1..outputs).all(|k| i >= k * side && face.binary_search(&(i - k * side)).is_ok())
         };
-        self.cost += ENTRY * (size * held.rows.len() * (held.rows.len() / 2 + 10)) as f64;
-        face.iter().zip(at).for_each(|(&i, value)| self.set(i, value));
-        settled
+        let pivots = damped.cholesky.pivots().into_iter().enumerate();
+        damped.unresolved = pivots.filter(|&(a, pivot)| pivot < faint[a] && !is_shift(face[a])).collect();
+        self.blur = damped.blur(|a| objective.ridge[face[a] % side]);
+        let (at, signs): (Vec<f64>, Vec<f64>) =
+            face.iter().map(|&i| (self.at[i], self.lasso[i].copysign(self.at[i]))).unzip();
+        let pull = face.iter().zip(&signs).map(|(&i, lasso)| -self.slope(i) - lasso).collect();
+        let mut smaller = Face { matrix, cholesky: damped.cholesky, at, signs, pull };
+        let (gain, steps) = smaller.minimise();
+        self.cost += (size * size) as f64 * (2.0 * size as f64 + ENTRY * (10 + steps) as f64);
+        face.iter().zip(smaller.at).for_each(|(&i, value)| self.set(i, value));
+        self.catch_up();
+        Some(gain)
     }
 
-    /// A step that gains more than `slight` is not the last, so it need not be exact.
-    pub fn run(&mut self, objective: &Objective, slight: f64) {
+    /// Returns whether the step can be trusted, which matters if it gains less than `slight` and so may be the last.
+    ///
+    /// A sweep gains next to nothing along nearly equal columns however far the minimum is, so such a step only ends
+    /// after a Newton step that leaves no variable wanting to enter.
+    pub fn run(&mut self, objective: &Objective, slight: f64) -> bool {
         let dense = matches!(self.base.parts[0], Part::Dense(_));
-        let (mut total, mut settled) = (0.0, false);
-        let is_small = self.at.len() <= SMALL_MODEL;
-        let enough = |total: f64| total * if dense && (total <= slight || is_small) { 1e-7 } else { 1e-4 };
-        for _ in 0..if dense { 50 } else { 3 } {
-            let (gain, grew) = self.sweep(0..self.at.len());
+        let largest = if dense { LARGEST_FACE } else { 256 };
+        let (mut total, mut settled, mut exact) = (0.0, false, false);
+        for _ in 0..if dense { MOST_ROUNDS } else { 3 } {
+            let (before, (gain, grew)) = (total, self.sweep(0..self.at.len()));
             total += gain;
-            if settled && (!grew || gain <= 10.0 * enough(total)) {
-                return;
-            }
             let face = self.active();
-            let small = dense && face.len() <= SMALL_MODEL;
+            let may_be_last = dense && total <= slight && face.len() <= largest;
+            if if may_be_last { exact && !grew } else { settled && (!grew || gain <= 1e-3 * total) } {
+                return true;
+            }
             // As many sweeps as cost what factoring the face would.
+            let small = dense && face.len() <= SMALL_FACE;
             let sweeps = if dense { face.len().pow(2) / (40 * self.base.order) + 6 } else { 20 };
-            settled = false;
-            for _ in 0..if small { 3 } else { sweeps } {
+            settled = (0..if small { 3 } else { sweeps }).any(|_| {
                 let gain = self.sweep(face.iter().copied()).0;
                 total += gain;
-                settled = !small && gain <= enough(total);
-                if settled {
-                    break;
-                }
+                !small && gain <= 1e-4 * total
+            });
+            let (face, was_exact) = (self.active(), std::mem::take(&mut exact));
+            if (!settled || (may_be_last && total <= slight)) && face.len() <= largest {
+                let gain = if face.is_empty() { Some(0.0) } else { self.descend_face(objective, &face) };
+                total += gain.unwrap_or(0.0);
+                (settled, exact) = (gain.is_some(), gain.is_some());
             }
-            let face = self.active();
-            if !settled && face.len() <= if dense { LARGEST_FACE } else { 256 } {
-                settled = face.is_empty() || self.descend_face(objective, &face);
+            // Rounding can make a variable enter and leave for ever.
+            if was_exact && exact && total - before <= 1e-9 * total.max(slight) {
+                return true;
             }
         }
+        !dense || total > slight
     }
 }

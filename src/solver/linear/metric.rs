@@ -32,6 +32,8 @@ pub(super) struct Step {
     pub blur: f64,
     /// The work of finding a proximal step, which can exceed that of many passes.
     pub cost: f64,
+    /// False if the search for a proximal step gave up, so that a small decrement proves nothing.
+    pub settled: bool,
 }
 
 /// How the Hessian may be rescaled to match the curvature along the last step.
@@ -68,10 +70,10 @@ impl Metric {
         Some(Self { kind, dominance })
     }
 
-    /// Shortens proximal steps along directions of little curvature.
-    pub fn damp(&mut self, damping: f64) {
+    /// Shortens proximal steps along directions of little curvature, and makes exact those that gain less than `slight`.
+    pub fn tune(&mut self, damping: f64, slight: f64) {
         if let Kind::Proximal(quadratic) = &mut self.kind {
-            quadratic.damping = damping;
+            (quadratic.damping, quadratic.slight) = (damping, slight);
         }
     }
 
@@ -111,7 +113,7 @@ impl Metric {
             vector.iter_mut().for_each(|v| *v *= scale);
         });
         let blur = factors.iter().map(|factor| factor.blur).fold(1.0, f64::max);
-        Step { decrement: -dot(&gradient, &direction), direction, blur, cost: 0.0 }
+        Step { decrement: -dot(&gradient, &direction), direction, blur, cost: 0.0, settled: true }
     }
 }
 

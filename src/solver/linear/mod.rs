@@ -9,6 +9,7 @@
 mod batch;
 mod curvature;
 mod descent;
+mod face;
 mod factor;
 mod finish;
 mod history;

@@ -184,6 +184,39 @@ impl Objective {
         }
     }
 
+    /// Adds to all classes of a softmax what lowers the penalty most, and returns the fall.
+    ///
+    /// The loss is flat along such shifts, which neither a Hessian by class nor a damped one knows.
+    pub fn balance(&self, point: &mut Point) -> f64 {
+        let (outputs, stride) = (self.outputs(), self.stride());
+        if outputs == 1 || self.is_smooth() {
+            return 0.0;
+        }
+        let (mut shift, mut sorted) = (vec![0.0; stride], Vec::new());
+        for j in 1..=self.columns {
+            sorted.clear();
+            sorted.extend(point.theta[j..].iter().step_by(stride));
+            sorted.sort_unstable_by(f64::total_cmp);
+            let mean = sorted.iter().sum::<f64>() / outputs as f64;
+            // Where the penalty's slope would vanish if this many coefficients lay below the new zero.
+            let root = |below: usize| match (2 * below) as f64 - outputs as f64 {
+                0.0 if self.ridge[j] == 0.0 => 0.0,
+                excess => mean - self.lasso[j] * excess / (self.ridge[j] * outputs as f64),
+            };
+            shift[j] =
+                -sorted.iter().enumerate().fold(root(outputs), |zero, (i, w)| zero.max(root(i).min(*w)));
+        }
+        self.constrain(&mut shift);
+        let before = self.penalty(&point.theta);
+        for (i, (theta, gradient)) in point.theta.iter_mut().zip(&mut point.gradient).enumerate() {
+            *theta += shift[i % stride];
+            *gradient += self.ridge[i % stride] * shift[i % stride];
+        }
+        let fall = before - self.penalty(&point.theta);
+        point.value -= fall;
+        fall
+    }
+
     /// Sets each c of a step so that the step keeps the constraint.
     pub fn constrain(&self, step: &mut [f64]) {
         if self.is_constrained() {

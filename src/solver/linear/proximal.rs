@@ -30,6 +30,8 @@ pub(super) struct Quadratic {
     pub noise: f64,
     /// A share of the diagonal that is added to it, as by Levenberg and Marquardt.
     pub damping: f64,
+    /// A step that gains less than this may be the last.
+    pub slight: f64,
 }
 
 /// A step or a position over u.
@@ -82,7 +84,7 @@ impl Quadratic {
             }
         };
         let order = side * objective.outputs() / blocks.len();
-        Self { parts: blocks.into_iter().map(part).collect(), order, noise, damping: 0.0 }
+        Self { parts: blocks.into_iter().map(part).collect(), order, noise, damping: 0.0, slight: 0.0 }
     }
 
     pub fn entry(&self, i: usize, j: usize) -> f64 {
@@ -152,7 +154,7 @@ impl Quadratic {
         let (scale, terms) = self.corrections(objective, history, rescale);
         let mut search =
             Search::new(self, (scale, &terms), lasso.repeat(objective.outputs()), &start, gradient.clone());
-        search.run(objective, 1e-6 * point.value);
+        let settled = search.run(objective, self.slight);
         let moves = difference(&search.at, &start);
         let mut direction = vec![0.0; point.theta.len()];
         for (out, moves) in
@@ -165,6 +167,6 @@ impl Quadratic {
         let fall =
             |i: usize| gradient[i] * moves[i] + search.lasso[i] * (search.at[i].abs() - start[i].abs());
         let decrement = -(0..moves.len()).filter(|&i| moves[i] != 0.0).map(fall).sum::<f64>();
-        Step { direction, decrement, blur: search.blur, cost: search.cost }
+        Step { direction, decrement, blur: search.blur, cost: search.cost, settled }
     }
 }
