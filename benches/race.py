@@ -33,6 +33,8 @@ class Result:
     peer_error: float
     added_mib: float
     x_mib: float
+    equal_ratio: float | None
+    """Where a less accurate peer is faster, the ratio at equal accuracy."""
 
     @property
     def ratio(self) -> float:
@@ -75,6 +77,21 @@ def with_added_memory(call: Callable[[], Any]) -> tuple[Any, float, float]:
     return *once(call), resident_mib("VmHWM") - before
 
 
+def at_equal_accuracy(race: Race, answer: Any, most: float, seconds: float) -> float:
+    """The least time, up to `most`, in which a peer keeps our promise as its tolerance is lowered."""
+    for call in race.peers.values():
+        model = getattr(getattr(call, "func", None), "__self__", None)
+        for _ in range(10):
+            result, first = once(call)
+            taken = fastest(call, first, seconds)
+            if race.errors(answer, result)[1] <= race.promise:
+                most = min(most, taken)
+            if taken >= most or model is None or not hasattr(model, "max_iter"):
+                break
+            model.set_params(tol=model.tol / 10, max_iter=3 * model.max_iter)
+    return most
+
+
 def run(workload: Workload, race: Race, seconds: float) -> Result:
     settle()
     answer, first, added = with_added_memory(race.ours)
@@ -97,7 +114,11 @@ def run(workload: Workload, race: Race, seconds: float) -> Result:
     if not error <= race.promise:
         raise SystemExit(f"{workload.name}: our error is {error:.1e}, and {race.promise:.0e} is promised")
     size = race.x.nbytes / 2**20
-    return Result(workload.name, ours, peer, times[peer], workload.target, error, peer_error, added, size)
+    unequal = times[peer] < ours and peer_error > race.promise
+    equal = at_equal_accuracy(race, answer, 5 * ours, seconds) / ours if unequal else None
+    return Result(
+        workload.name, ours, peer, times[peer], workload.target, error, peer_error, added, size, equal
+    )
 
 
 def chart(results: list[Result], path: Path) -> None:
@@ -130,6 +151,8 @@ def race_on_cpu(arguments: argparse.Namespace) -> None:
         if re.search(arguments.only, workload.name):
             r = run(workload, workload.make(), arguments.seconds)
             mark = "" if r.ratio >= r.target else " (short)"
+            if r.equal_ratio:
+                mark = f" ({r.equal_ratio:.1f}× at equal accuracy)"
             print(
                 f"| {r.name} | {r.seconds:.3g} | {r.peer} | {r.peer_seconds:.3g} | {r.ratio:.1f}×{mark} "
                 f"| {r.target:g}× | {r.error:.0e} | {r.peer_error:.0e} | {r.added_mib:.0f} / {r.x_mib:.0f} |",

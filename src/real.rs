@@ -134,7 +134,7 @@ impl<'a> View<'a> {
 
     pub(crate) fn is_finite(&self) -> bool {
         let blocks: Vec<_> = steps(0..self.dim().0, 1 + (1 << 18) / self.dim().1.max(1)).collect();
-        let is_finite = |rows| either!(self.rows(rows), x => x.fold(true, |all, v| all & v.is_finite()));
+        let is_finite = |rows| either!(self.rows(rows), x => all_finite(x));
         blocks.into_par_iter().all(is_finite)
     }
 
@@ -216,6 +216,11 @@ impl Values {
         }
         .map_err(|error| Error::Backend(format!("blocks of rows do not fit together: {error}")))
     }
+}
+
+/// Without a branch, so that it vectorises.
+pub(crate) fn all_finite<T: Real, D: ndarray::Dimension>(values: ndarray::ArrayView<'_, T, D>) -> bool {
+    values.fold(true, |all, value| all & value.f64().is_finite())
 }
 
 /// A row-major matrix of zeros, or an error where `Array2::zeros` would abort.

@@ -6,6 +6,7 @@
 use ndarray::{Array2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
+use super::probes::{Line, describe_columns};
 use super::reply::{Gradient, Moments, Scatter};
 use super::rows::{RowData, uniform};
 use crate::real::View;
@@ -54,23 +55,20 @@ pub(crate) fn probe_rows(rows: usize, weights: Option<&[f64]>) -> Vec<usize> {
 
 impl Frame {
     pub fn of(x: View<'_>, data: &RowData<'_>) -> Self {
-        let (rows, columns) = x.dim();
+        let ((rows, columns), limit) = (x.dim(), x.precision().pick(120, 500));
         let probes = probe_rows(rows, data.weights);
-        let limit = x.precision().pick(120, 500);
-        let column = |values: &mut Vec<f64>, j: usize| {
-            values.clear();
-            values.extend(probes.iter().map(|&row| x.get(row, j)).filter(|v| v.is_finite()));
-            if values.is_empty() {
+        let column = |first: usize, lines: &[Line], lane: usize| {
+            let Some(last) = lines.iter().rposition(|line| line[lane].is_finite()) else {
                 // Mostly missing: any stored value is nearer the centre than 0 is.
-                return ((0..rows).map(|row| x.get(row, j)).find(|v| v.is_finite()).unwrap_or(0.0), 1.0);
-            }
-            values.sort_unstable_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-            let at = |quarters: usize| values[(values.len() - 1) * quarters / 4];
+                let mut values = (0..rows).map(|row| x.get(row, (first + lane).min(columns - 1)));
+                return (values.find(|v| v.is_finite()).unwrap_or(0.0), 1.0);
+            };
+            let at = |quarters: usize| lines[last * quarters / 4][lane];
             let spreads = [at(3) - at(1), at(2).abs(), at(4) - at(0)];
             (at(2), 1.0 / power_of_two(spreads.into_iter().find(|&s| s > 0.0).unwrap_or(1.0), limit))
         };
-        let (shift, scale) =
-            (0..columns).into_par_iter().with_min_len(256).map_init(Vec::new, column).unzip();
+        let some = |first, lines: &mut [Line]| std::array::from_fn(|lane| column(first, lines, lane));
+        let (shift, scale) = describe_columns(x, &probes, some).into_iter().unzip();
         Self { shift, scale, weight_unit: 1.0 }.weighted_as(data, &probes)
     }
 

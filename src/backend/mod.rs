@@ -12,6 +12,7 @@ mod host;
 mod hybrid;
 mod nearest;
 mod passes;
+pub(crate) mod probes;
 mod reference;
 mod reply;
 mod request;

@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, expect_count};
+use crate::real::all_finite;
 
 /// The map x ↦ `coef`·(x − `origin`) + `bias`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,8 +49,7 @@ impl Affine {
         if self.outputs() == 0 {
             return Err(Error::shape("rows of coefficients", "at least 1", 0));
         }
-        let finite = |values: &[f64]| values.iter().fold(true, |all, value| all & value.is_finite());
-        if self.coef.as_slice_memory_order().is_some_and(finite) && finite(&self.origin) && finite(&self.bias)
+        if all_finite(self.coef.view()) && all_finite(aview1(&self.origin)) && all_finite(aview1(&self.bias))
         {
             return Ok(());
         }

@@ -4,13 +4,10 @@
 use super::PcaSolver;
 use crate::data::Work;
 use crate::real::Precision;
-use crate::solver::eigen::{HOST_PRODUCT, Krylov, Wanted, leading_cost};
+use crate::solver::eigen::{Cost, HOST_PRODUCT, Krylov, Wanted, leading_cost};
 
 /// Reading one element takes as long as this many multiply-adds.
 const READ: f64 = 20.0;
-
-/// Per column and component: allocating and moving power iteration's basis, which counts for very wide rows.
-const BASIS: f64 = 4e4;
 
 /// The share of the covariance's cost that is risked on power iteration when the count is not known beforehand.
 const GAMBLE: f64 = 0.4;
@@ -23,13 +20,18 @@ pub(super) struct Costs {
     wide: bool,
 }
 
-/// The cost of multiplying one vector by the scatter matrix, straight from the rows.
-pub(super) fn power_product(rows: usize, columns: usize, precision: Precision) -> f64 {
-    precision.pick(1.0, 2.0) * 3.2 * rows as f64 * columns as f64
+/// The cost of multiplying by the scatter matrix, straight from the rows. Unless they are `in_memory`, steps are dear.
+pub(super) fn power_product(rows: usize, columns: usize, precision: Precision, in_memory: bool) -> Cost {
+    let elements = precision.pick(1.0, 2.0) * rows as f64 * columns as f64;
+    Cost {
+        step: elements * if in_memory { 5.0 } else { READ },
+        vector: 2.7 * elements,
+        few_steps: !in_memory,
+    }
 }
 
 impl Costs {
-    pub fn new(rows: usize, columns: usize, wanted: Wanted, precision: Precision) -> Self {
+    pub fn new(rows: usize, columns: usize, wanted: Wanted, precision: Precision, in_memory: bool) -> Self {
         let (elements, order, width) =
             (rows as f64 * columns as f64, rows.min(columns), precision.pick(1.0, 2.0));
         let products = if rows < columns {
@@ -41,8 +43,11 @@ impl Costs {
         Self {
             direct: elements * products + leading_cost(order, wanted),
             power: elements * width * READ
-                + BASIS * columns as f64 * wanted.count as f64
-                + Krylov::expected_cost(columns, wanted.count, power_product(rows, columns, precision)),
+                + Krylov::expected_cost(
+                    columns,
+                    wanted.count,
+                    power_product(rows, columns, precision, in_memory),
+                ),
             open_ended: wanted.share > 0.0,
             elements,
             wide: rows < columns,
@@ -61,7 +66,7 @@ impl Costs {
 
     pub fn starts_with_power(&self, solver: PcaSolver) -> bool {
         // With a margin, because a flat spectrum takes more steps than the usual one.
-        1.25 * self.power < self.power_budget(solver)
+        1.1 * self.power < self.power_budget(solver)
     }
 
     /// What the device will be asked to do.

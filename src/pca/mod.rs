@@ -157,7 +157,7 @@ impl Pca {
 
     fn costs(&self, rows: usize, columns: usize, precision: Precision) -> Costs {
         let wanted = self.wanted(rows.min(columns)).unwrap_or(Wanted { count: 1, share: 0.0 });
-        Costs::new(rows, columns, wanted, precision)
+        Costs::new(rows, columns, wanted, precision, true)
     }
 
     /// Whether a fit of this shape would start from the scatter matrix.
@@ -179,7 +179,13 @@ impl Pca {
             if pcas.iter().all(|pca| pca.solver == first.solver) { first.solver } else { PcaSolver::Auto };
         passes.install(|| {
             let problem = Problem::new(pcas, passes, weighting, column_scale, scatter.is_some())?;
-            let costs = Costs::new(problem.rows, passes.columns(), problem.wanted, passes.precision());
+            let costs = Costs::new(
+                problem.rows,
+                passes.columns(),
+                problem.wanted,
+                passes.precision(),
+                problem.in_memory,
+            );
             let iterated = match scatter.is_none() && costs.starts_with_power(solver) {
                 true => power::decompose(&problem, costs.power_budget(solver))?,
                 false => None,

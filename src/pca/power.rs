@@ -5,12 +5,10 @@ use ndarray::{Array2, ArrayView2, aview1};
 use super::PcaSolver;
 use super::cost::power_product;
 use super::problem::{Decomposition, Problem};
-use crate::backend::{Batch, Loss, Passes, Sample};
+use crate::backend::{Batch, Loss, Passes};
 use crate::error::Result;
 use crate::real::Precision;
 use crate::solver::eigen::{Ending, Krylov, Operator, coverage};
-
-const SAMPLE_ELEMENTS: usize = 1 << 24;
 
 /// `None` if it would cost more than `budget`, or if rounding errors in large columns outweigh small columns.
 pub(super) fn decompose(problem: &Problem<'_>, budget: f64) -> Result<Option<Decomposition>> {
@@ -30,7 +28,7 @@ pub(super) fn decompose(problem: &Problem<'_>, budget: f64) -> Result<Option<Dec
 fn iterate(
     problem: &Problem<'_>,
     passes: &Passes<'_>,
-    mut start: Array2<f64>,
+    start: Array2<f64>,
     budget: f64,
 ) -> Result<(Decomposition, Ending)> {
     let moments = passes.moments_of(problem.weighting, false)?;
@@ -44,29 +42,19 @@ fn iterate(
         .zip(&columns.squares)
         .map(|(factor, &squares)| if squares > 0.0 { factor * unit } else { 0.0 })
         .collect();
-    let product = |passes: &Passes<'_>, rows: ArrayView2<'_, f64>| {
+    let apply = |rows: ArrayView2<'_, f64>| {
         let batch = Batch::new(Loss::Squares, problem.scores_on(&rows / unit, &moments.mean));
         let gradient = passes.gradient(Batch { weightings: vec![problem.weighting.clone()], ..batch })?;
         Ok(gradient.coef * aview1(&back))
     };
-    let apply = |rows: ArrayView2<'_, f64>| product(passes, rows);
     let single = precision == Precision::Single;
     let tolerance = if single { 1e-4 } else { problem.tolerance };
     // A score is a sum of terms that may cancel, so its error is ε times the root of their variance.
     let floor = columns.floor(if single { (10.0 * precision.epsilon() / tolerance).powi(2) } else { 0.0 });
-    let cost = power_product(problem.rows, passes.columns(), precision);
+    let cost = power_product(problem.rows, passes.columns(), precision, problem.in_memory);
     let operator = Operator { apply: &apply, cost, epsilon: precision.epsilon(), trace, floor: &floor };
     let aim = if problem.small && !single { tolerance * tolerance } else { tolerance / 100.0 };
     let krylov = Krylov { operator, tolerance, aim, budget };
-    if start.is_empty()
-        && trace > 0.0
-        && let Some(sample) = starting_sample(problem, passes)?
-        && !sample.weights.is_empty()
-    {
-        let sampled = passes.over_sample(&sample, &problem.census);
-        let operator = Operator { apply: &|rows| product(&sampled, rows), ..krylov.operator };
-        start = Krylov { operator, ..krylov }.rough_start(problem.wanted.count)?;
-    }
     let (mut spectrum, mut ending) = krylov.run(problem.wanted, start)?;
     let complete = spectrum.values.len() >= columns.varying().count().min(problem.rows - 1);
     if ending == Ending::Found && complete {
@@ -87,15 +75,4 @@ fn iterate(
         ending = Ending::Floor;
     }
     Ok((Decomposition { columns, spectrum, solver: PcaSolver::Power }, ending))
-}
-
-/// Rows to start from, where steps on them are much cheaper than passes. They save about two passes.
-fn starting_sample(problem: &Problem<'_>, passes: &Passes<'_>) -> Result<Option<Sample>> {
-    let (count, columns) = (problem.wanted.count + 8, passes.columns());
-    let rows = (problem.rows / 8).min(256 * count).min(SAMPLE_ELEMENTS / columns);
-    // A sample's passes run on the host, which a GPU outruns on all rows.
-    if rows < 32 * count || columns < 32 * count || passes.report().device != "cpu" {
-        return Ok(None);
-    }
-    passes.sample(vec![rows as f64 / problem.census.weight.sum(); problem.census.rows.ncols()]).map(Some)
 }

@@ -27,6 +27,8 @@ pub(super) struct Problem<'a> {
     /// The relative error allowed in an eigenvalue.
     pub tolerance: f64,
     pub small: bool,
+    /// Whether a pass only reads the host's memory.
+    pub in_memory: bool,
 }
 
 /// The columns, after [`Problem::factor`].
@@ -68,7 +70,8 @@ impl<'a> Problem<'a> {
         expect_count("length of the column scale", p, factor.len())?;
         let small = !has_scatter && passes.rows() as f64 * p as f64 * p.min(rows).max(32) as f64 <= SMALL;
         let tolerance = if small { 1e-11 } else { passes.precision().pick(1e-4, 1e-8) };
-        Ok(Self { passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
+        let in_memory = passes.borrow_rows().is_some() && passes.report().device == "cpu";
+        Ok(Self { in_memory, passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
     }
 
     pub fn columns(&self, moments: &Moments) -> Columns {

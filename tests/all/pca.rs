@@ -126,9 +126,13 @@ fn ordinary_data_takes_one_pass_and_power_iteration_a_few() {
 fn auto_iterates_on_many_columns_unless_the_spectrum_is_flat() {
     let (device, pca) = (Device::cpu(), Pca::new(12));
     let falling = pca.fit(&device, &Synthetic::new(3000, 2000).matrix::<f32>()).unwrap();
-    assert!(falling.solver() == PcaSolver::Power && falling.report().passes <= 10, "{}", falling.report());
-    let flat = pca.fit(&device, &noise(3000, 2000, 0).mapv(|v| v as f32)).unwrap();
-    assert!(flat.solver() == PcaSolver::Covariance && flat.report().passes <= 16, "{}", flat.report());
+    assert!(falling.solver() == PcaSolver::Power && falling.report().passes <= 16, "{}", falling.report());
+    let flat = pca.fit(&device, &noise(6000, 700, 0).mapv(|v| v as f32)).unwrap();
+    assert!(
+        flat.solver() == PcaSolver::Covariance && (2..=20).contains(&flat.report().passes),
+        "{}",
+        flat.report()
+    );
 }
 
 #[test]

@@ -234,7 +234,7 @@ proptest::proptest! {
 }
 
 #[test]
-fn a_direction_that_the_starting_sample_lacks_is_found() {
+fn a_direction_of_a_single_row_is_found() {
     let mut x = Synthetic::new(4000, 400).matrix::<f64>();
     for (row, column) in [(17, 5), (2001, 50), (3333, 399)] {
         x.row_mut(row).fill(0.0);
@@ -258,5 +258,26 @@ fn an_eigenvalue_just_above_a_flat_spectrum_is_found() {
     for solver in [eigenfit::PcaSolver::Auto, eigenfit::PcaSolver::Power] {
         let pca = eigenfit::Pca::new(1).solver(solver).fit(&eigenfit::Device::cpu(), &x).unwrap();
         crate::common::assert_close(pca.explained_variance(), &[1.001 * 1.001 * 600.0 / 559.0], 1e-4);
+    }
+}
+
+/// A block sees only as many directions of a cluster as it has vectors.
+#[test]
+fn every_member_of_a_cluster_is_found() {
+    for (members, width) in [(5, 0.0), (9, 0.0), (14, 0.0), (5, 1e-9), (9, 1e-5), (6, 1e-3), (300, 1e-6)] {
+        let variance = |i: usize| match i.saturating_sub(members + 1) {
+            _ if i < 2 => 3.0 - i as f64,
+            0 => 1.0 - width * i as f64 / members as f64,
+            beyond => 0.7 / beyond as f64,
+        };
+        let all: Vec<f64> = (0..320).map(variance).collect();
+        for (variances, count) in [(&all[..], 16), (&all[2..members + 2], 2)] {
+            let x = with_variances(330, 700, variances);
+            for solver in [PcaSolver::Power, PcaSolver::Covariance] {
+                let pca = Pca::new(count).solver(solver);
+                assert_variances(&pca.fit(&Device::cpu(), &x).unwrap(), variances, 1e-8);
+                assert_variances(&pca.fit(&Device::cpu(), &single(&x)).unwrap(), variances, 1e-4);
+            }
+        }
     }
 }

@@ -16,6 +16,7 @@ struct Built {
 }
 
 fn log_probabilities(z: Array2<f64>) -> Array2<f64> {
+    let z = &z - &z.mean_axis(Axis(1)).unwrap().insert_axis(Axis(1));
     &z - &z.exp().sum_axis(Axis(1)).ln().insert_axis(Axis(1))
 }
 
@@ -25,9 +26,9 @@ impl Built {
         let (half, draw) = (columns / 2, |rows, seed| noise(rows, columns / 2, seed));
         let x = concatenate![Axis(1), draw(rows, 0), draw(rows, 0) + draw(rows, 1) * apart];
         let x = x.mapv(|v| f64::from(v as f32));
-        let contrast = draw(classes, 2) * (0.1 / apart);
+        let contrast = draw(classes, 2) * (0.05 / apart);
         let mut w =
-            concatenate![Axis(1), draw(classes, 3) * 0.5 + &contrast, -contrast] / (half as f64).sqrt();
+            concatenate![Axis(1), draw(classes, 3) * 0.25 + &contrast, -contrast] / (half as f64).sqrt();
         // What the loss must pull with; an intercept is free.
         let mut pull = Array2::zeros((classes, columns + 1));
         for (mut w, mut pull) in w.columns_mut().into_iter().zip(pull.slice_mut(s![.., 1..]).columns_mut()) {

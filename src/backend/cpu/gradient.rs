@@ -29,11 +29,11 @@ impl<T: Real> Job<'_, T> {
         let models = by_weighting(batch);
         let groups: Vec<&[usize]> = groups_of(&models, width).collect();
         let work = groups[0].len() * width * (2 * p + LOSS_WORK);
-        let parts = self.parts(
-            work,
-            outputs * p * (8 + size_of::<T>()),
-            (self.source.x.dim().0 / 16).clamp(64, if outputs > FEW_OUTPUTS { 1024 } else { 128 }),
-        );
+        // Each range of rows pays for clearing and merging its own sums.
+        let (n, least) = (self.source.x.dim().0, 32 * outputs.clamp(2, 4));
+        let rows =
+            (n / 16).clamp(least.min(32 + n / 8), if outputs > FEW_OUTPUTS { 1024 } else { 2 * least });
+        let parts = self.parts(work, outputs * p * (8 + size_of::<T>()), rows);
         let results = map_each(groups, |models| {
             let linear = self.linear(batch, models, batch.loss == Loss::Squares);
             let plan = Plan::new(&self.source, linear.outputs(), true);

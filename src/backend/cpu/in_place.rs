@@ -13,7 +13,7 @@ use super::ahead::Ahead;
 use super::kept::Rows;
 use super::level::with_simd;
 use super::panel::Source;
-use super::products::{DOTS, sum_lanes};
+use super::products::{DOTS, many_registers, sum_lanes};
 use super::vector::{Vector, load, splat, store};
 use crate::backend::tree::steps;
 use crate::real::Real;
@@ -33,6 +33,18 @@ pub(super) struct Lines<'a, T, Coef> {
     pub z: (&'a mut [T], usize),
 }
 
+/// Calls the method of a [`Group`] that is compiled for this many outputs.
+macro_rules! for_outputs {
+    ($group:ident, $outputs:expr, $method:ident($($argument:expr),*)) => {
+        match $outputs {
+            4 if $group.most_outputs() > 2 => $group.$method::<4>($($argument),*),
+            3 if $group.most_outputs() > 2 => $group.$method::<3>($($argument),*),
+            2 => $group.$method::<2>($($argument),*),
+            _ => $group.$method::<1>($($argument),*),
+        }
+    };
+}
+
 /// Z = W·Uᵀ + b. The lines of Z are written up to a multiple of four.
 #[inline(never)]
 pub(super) fn forward<T: Real>(
@@ -45,12 +57,9 @@ pub(super) fn forward<T: Real>(
     with_simd!(source.simd, simd => {
         for first in (0..rows.len()).step_by(DOTS) {
             let group = Group::new(simd, source, rows, first);
-            for at in steps(0..outputs, 2) {
+            for at in steps(0..outputs, group.most_outputs()) {
                 let line = |k: usize| &coef.0[(at.start + k) * coef.1..][..group.len];
-                let dots = match at.len() {
-                    1 => group.dots([line(0)], ahead),
-                    _ => group.dots([line(0), line(1)], ahead),
-                };
+                let dots = for_outputs!(group, at.len(), dots(std::array::from_fn(line), ahead));
                 for (output, dots) in at.zip(dots.chunks(DOTS)) {
                     for (z, &dot) in z.0[output * z.1 + first..][..DOTS].iter_mut().zip(dots) {
                         *z = dot + bias[output];
@@ -72,13 +81,10 @@ pub(super) fn backward<T: Real>(
     with_simd!(source.simd, simd => {
         for first in (0..rows.len()).step_by(DOTS) {
             let group = Group::new(simd, source, rows, first);
-            for at in steps(0..outputs, 2) {
+            for at in steps(0..outputs, group.most_outputs()) {
                 let line = |k: usize| &z.0[(at.start + k) * z.1 + first..][..DOTS];
                 let sums = (&mut coef.0[at.start * coef.1..], coef.1);
-                match at.len() {
-                    1 => group.add([line(0)], sums, ahead),
-                    _ => group.add([line(0), line(1)], sums, ahead),
-                }
+                for_outputs!(group, at.len(), add(std::array::from_fn(line), sums, ahead));
             }
         }
     })
@@ -108,6 +114,12 @@ impl<'a, T: Real, S: Simd> Group<'a, T, S> {
             };
         }
         Self { simd, rows: lines, shift: &source.shift[..len], scale: &source.scale[..len], len }
+    }
+
+    /// The outputs whose sums fit in the registers.
+    #[inline(always)]
+    const fn most_outputs(&self) -> usize {
+        if many_registers::<S>() { 4 } else { 2 }
     }
 
     /// The centred rows from column `at` on.

@@ -43,7 +43,9 @@ impl Plan {
     pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
         let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
         let (mut rows, mut columns) = source.light_block();
-        let in_place = outputs <= FEW_OUTPUTS
+        // The widest vectors come with the registers for more outputs.
+        let more = lanes * size_of::<T>() == 64 && p * size_of::<T>() >= 2 * LONG_ROW;
+        let in_place = outputs <= if more { 3 * FEW_OUTPUTS } else { FEW_OUTPUTS }
             && p * size_of::<T>() >= LONG_ROW
             && in_place::contiguous(source).is_some();
         if in_place {

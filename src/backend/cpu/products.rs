@@ -53,7 +53,7 @@ impl<'a, T> Product<'a, T> {
 
 /// Whether there are 32 vector registers, not 16.
 #[inline(always)]
-const fn many_registers<S: Simd>() -> bool {
+pub(super) const fn many_registers<S: Simd>() -> bool {
     cfg!(target_arch = "aarch64") || size_of::<Vector<f32, S>>() == 64
 }
 
@@ -296,9 +296,9 @@ pub(super) fn sum_lanes<T: Real, S: Simd, const H: usize>(
     macro_rules! rounds {
         ($($round:literal)*) => {$(
             if lanes >> $round > 1 {
-                let count = (H * DOTS) >> $round;
-                for pair in 0..(count / 2).max(1) {
-                    let (even, odd) = sums[2 * pair].deinterleave(sums[2 * pair + usize::from(count > 1)]);
+                let count = (H * DOTS).div_ceil(1 << $round);
+                for pair in 0..count.div_ceil(2) {
+                    let (even, odd) = sums[2 * pair].deinterleave(sums[(2 * pair + 1).min(count - 1)]);
                     sums[pair] = even + odd;
                 }
             }

@@ -3,12 +3,15 @@
 //! Vectors are rows throughout. Costs are in units of one `f32` multiply-add of a tuned pass.
 
 mod krylov;
+mod lanczos;
 mod orthogonal;
 
 use ndarray::{Array2, ArrayView1, ArrayView2, s};
 use rayon::prelude::*;
 
 pub(crate) use krylov::{Ending, Krylov, Operator};
+use lanczos::Blocks;
+pub(crate) use lanczos::Cost;
 pub(crate) use orthogonal::{complete, orthogonalise};
 
 use super::dense;
@@ -98,14 +101,15 @@ pub(crate) fn dense_cost(order: usize) -> f64 {
     order * order * (16.0 * order + 8000.0)
 }
 
-/// The cost of one step of [`Krylov`] on a matrix, per vector.
-fn product_cost(order: usize) -> f64 {
-    HOST_PRODUCT * (order as f64).powi(2)
+/// The cost of one step of [`Krylov`] on a matrix.
+fn product_cost(order: usize) -> Cost {
+    let entries = (order as f64).powi(2);
+    Cost { step: 5.0 * entries, vector: HOST_PRODUCT * entries, few_steps: false }
 }
 
 /// The expected cost of [`leading`].
 pub(crate) fn leading_cost(order: usize, wanted: Wanted) -> f64 {
-    let iterative = krylov::expected_cost(order, wanted.count, product_cost(order));
+    let iterative = Krylov::expected_cost(order, wanted.count, product_cost(order));
     if wanted.share > 0.0 { dense_cost(order) } else { dense_cost(order).min(iterative) }
 }
 
@@ -126,7 +130,11 @@ pub(crate) fn leading(
 ) -> Result<Leading> {
     let order = matrix.nrows();
     let operator = Operator {
-        apply: &|rows| Ok(dense::product(rows, matrix)),
+        // A large matrix streams best by rows.
+        apply: &|rows| match order {
+            ..1280 => Ok(dense::product(rows, matrix)),
+            _ => Ok(dense::product(matrix, rows.t()).t().as_standard_layout().into_owned()),
+        },
         cost: product_cost(order),
         epsilon: f64::EPSILON,
         trace: matrix.diag().sum(),
@@ -134,7 +142,7 @@ pub(crate) fn leading(
     };
     // Products are cheap here, so the vectors, whose error is the root of the values', get the tolerance too.
     let krylov =
-        Krylov { operator, tolerance, aim: (tolerance / 10.0).powi(2), budget: 0.45 * dense_cost(order) };
+        Krylov { operator, tolerance, aim: (tolerance / 10.0).powi(2), budget: 0.7 * dense_cost(order) };
     if let (spectrum, Ending::Found) = krylov.run(wanted, Spectrum::empty(order).vectors)? {
         return Ok(Leading { spectrum, error: 0.0 });
     }
@@ -143,8 +151,8 @@ pub(crate) fn leading(
 }
 
 impl Krylov<'_> {
-    /// The expected cost of finding `count` pairs, where a product with one vector costs `product`.
-    pub fn expected_cost(order: usize, count: usize, product: f64) -> f64 {
-        krylov::expected_cost(order, count, product)
+    /// The expected cost of finding `count` pairs.
+    pub fn expected_cost(order: usize, count: usize, product: Cost) -> f64 {
+        Blocks::new(order, count, product, 0).expected_cost()
     }
 }

@@ -113,19 +113,19 @@ pub(super) fn sorted(values: Vec<f64>, rows: Array2<f64>) -> (Vec<f64>, Array2<f
     (order.iter().map(|&i| values[i]).collect(), rows.select(Axis(0), &order))
 }
 
-/// An orthonormal basis for what `rows` add to the orthonormal `basis`, which they must be orthogonal to already.
-pub(super) fn orthonormal(mut rows: Array2<f64>, basis: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
+/// An orthonormal basis for what `rows` add to the orthonormal `bases`, which they must be orthogonal to already.
+pub(super) fn orthonormal(mut rows: Array2<f64>, bases: &[ArrayView2<'_, f64>]) -> Result<Array2<f64>> {
     let norms = squared_norms(rows.view());
     divide_rows(&mut rows, norms.into_iter().map(f64::sqrt));
     loop {
         let squares;
-        (squares, rows) = orthogonalise(rows, 1e-12)?;
+        (squares, rows) = orthogonalise(rows, 1e-28)?;
         divide_rows(&mut rows, squares.iter().map(|square| square.sqrt()));
         // Stretching a short row also stretches what rounding left of the basis in it.
         if squares.last().is_none_or(|&shortest| shortest > 1e-3) {
             return Ok(rows);
         }
-        project_out(rows.view_mut(), basis, None);
+        bases.iter().for_each(|basis| project_out(rows.view_mut(), basis.view(), None));
     }
 }
 
@@ -145,7 +145,7 @@ pub(crate) fn complete(mut rows: Array2<f64>, count: usize) -> Result<Array2<f64
         }
         extra = random_rows(count - rows.nrows(), columns, seed);
         project_out(extra.view_mut(), rows.view(), None);
-        extra = orthonormal(extra, rows.view())?;
+        extra = orthonormal(extra, &[rows.view()])?;
     }
     Ok(rows)
 }

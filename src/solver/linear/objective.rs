@@ -193,7 +193,7 @@ impl Objective {
             return 0.0;
         }
         let (mut shift, mut sorted) = (vec![0.0; stride], Vec::new());
-        for j in 1..=self.columns {
+        for (j, shift) in shift[..=self.columns].iter_mut().enumerate().skip(1) {
             sorted.clear();
             sorted.extend(point.theta[j..].iter().step_by(stride));
             sorted.sort_unstable_by(f64::total_cmp);
@@ -203,7 +203,7 @@ impl Objective {
                 0.0 if self.ridge[j] == 0.0 => 0.0,
                 excess => mean - self.lasso[j] * excess / (self.ridge[j] * outputs as f64),
             };
-            shift[j] =
+            *shift =
                 -sorted.iter().enumerate().fold(root(outputs), |zero, (i, w)| zero.max(root(i).min(*w)));
         }
         self.constrain(&mut shift);

@@ -3,9 +3,9 @@
 use std::sync::OnceLock;
 
 use ndarray::{Array1, Array2, Axis};
-use rayon::prelude::*;
 
 use super::*;
+use crate::backend::probes::{Line, describe_columns, sort};
 use crate::backend::{Census, Moments, Passes, Sample};
 use crate::error::Result;
 use crate::solver::dense::product;
@@ -45,7 +45,7 @@ fn sample_size(rows: f64, columns: f64, classes: f64) -> Option<f64> {
     let least = (100.0 * columns).max(2000.0) * (classes / 10.0).max(1.0);
     // Up to the size whose Hessian costs a sixth of a pass.
     let wanted = (5.0 * rows / columns).min((400.0 * columns).max(rows / 64.0)).min(131_072.0).max(least);
-    let size = wanted.min(0.24 * rows).min(MOST_SAMPLED_VALUES / columns);
+    let size = wanted.min(0.2 * rows).min(MOST_SAMPLED_VALUES / columns);
     (size >= (4.0 * columns).max(2000.0)).then_some(size)
 }
 
@@ -58,20 +58,20 @@ fn rates(census: &Census, size: f64) -> Vec<f64> {
     weights.iter().map(|&w| if w > 0.0 { size * share(w) / shares / w } else { 0.0 }).collect()
 }
 
-/// The median, spread and sparseness of some values of a column.
-fn describe(values: &mut [f64]) -> (f64, f64, bool) {
-    if values.is_empty() {
-        return (0.0, f64::INFINITY, true);
+/// The median, spread and sparseness of some columns, from their sorted values.
+fn describe<const N: usize>(lines: &mut [Line]) -> [(f64, (f64, bool)); N] {
+    let Some(&median) = lines.get(lines.len().saturating_sub(1) / 2) else {
+        return [(0.0, (f64::INFINITY, true)); N];
+    };
+    for line in &mut *lines {
+        *line = std::array::from_fn(|j| if line[j] == median[j] { 0.0 } else { (line[j] - median[j]).abs() });
     }
-    let median = *values.select_nth_unstable_by((values.len() - 1) / 2, f64::total_cmp).1;
-    values.iter_mut().for_each(|value| *value = (*value - median).abs());
-    let equal = values.iter().filter(|&&distance| distance == 0.0).count();
-    let sparse = equal * 4 >= values.len() * 3;
-    if equal == values.len() {
-        return (median, f64::INFINITY, sparse);
-    }
-    let rank = equal + (values.len() - equal - 1) * 3 / 4;
-    (median, *values.select_nth_unstable_by(rank, f64::total_cmp).1, sparse)
+    sort(lines);
+    std::array::from_fn(|j| {
+        let equal = lines.iter().take_while(|line| line[j] == 0.0).count();
+        let rank = equal + (lines.len() - equal).saturating_sub(1) * 3 / 4;
+        (median[j], (lines.get(rank).map_or(f64::INFINITY, |line| line[j]), equal * 4 >= lines.len() * 3))
+    })
 }
 
 /// The mean squared eigenvalue of the correlation matrix, from the products of a few rows: 1 for independent columns.
@@ -97,14 +97,8 @@ impl<'a> Survey<'a> {
             |&row: &usize| weightings.iter().any(|w| w.factor(drawn.groups[row], drawn.labels[row]) > 0.0);
         let probed: Vec<usize> = (0..x.dim().0).filter(used).collect();
         let probed: Vec<usize> = probed.iter().copied().step_by((probed.len() / probes).max(1)).collect();
-        let column = |values: &mut Vec<f64>, j: usize| {
-            values.clear();
-            values.extend(probed.iter().map(|&row| x.get(row, j)));
-            let (median, spread, sparse) = describe(values);
-            (median, (spread, sparse))
-        };
         let (mut origin, (spread, sparse)) =
-            (0..columns).into_par_iter().with_min_len(256).map_init(Vec::new, column).unzip();
+            describe_columns(x, &probed, |_, lines| describe(lines)).into_iter().unzip();
         if probed.len() < 3 {
             origin = passes.moments_of(&weightings[0], false)?.mean;
         }
