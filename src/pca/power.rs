@@ -43,7 +43,7 @@ fn iterate(
         .map(|(factor, &squares)| if squares > 0.0 { factor * unit } else { 0.0 })
         .collect();
     let apply = |rows: ArrayView2<'_, f64>| {
-        let batch = Batch::new(Loss::Squares, problem.scores_on(&rows / unit, &moments.mean));
+        let batch = Batch::new(Loss::Squares, problem.scores_on(&rows * unit.recip(), &moments.mean));
         let gradient = passes.gradient(Batch { weightings: vec![problem.weighting.clone()], ..batch })?;
         Ok(gradient.coef * aview1(&back))
     };

@@ -274,6 +274,10 @@ fn batches_of_any_size_match_the_reference() {
             passes.into_iter().chain([Pass::Project(map(70, p, 1000.0))]),
         );
     }
+    // Up to twelve outputs read long rows or columns in place; the last rows here do not fill a vector.
+    let case = Case::<f32>::new(1030, 531, 2);
+    let passes = [3, 7, 12, 13].map(|models| Pass::Gradient(batch(Loss::Logistic, models, 531, 1000.0)));
+    check(&[case.x.view(), column_major(&case.x).view()], case.rows(true), passes);
     let (case, batch) = (Case::<f32>::new(500, 9, 100), batch(Loss::Softmax(100), 2, 9, 1000.0));
     check(
         &[case.x.view()],

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::in_place::{self, Lines};
+use super::in_place::{self, Lines, Piece};
 use super::kept::Rows;
 use super::panel::{Layout, PANEL_BYTES, Panel, Source};
 use super::products::{DOTS, Product, TILE_VECTORS, inner, outer};
@@ -22,8 +22,11 @@ pub(super) const GROUP_OUTPUTS: usize = 64;
 /// Up to this many outputs, memory limits the speed, and arithmetic does not.
 pub(super) const FEW_OUTPUTS: usize = 4;
 
-/// Bytes from which a row is read faster [`in_place`].
-const LONG_ROW: usize = 1024;
+/// Bytes from which a row or column is read faster [`in_place`].
+const LONG_LINE: usize = 1024;
+
+/// Panels whose products are summed before they are set aside, which keeps the rounding of long rows small.
+const PANELS_IN_SUM: usize = 32;
 
 /// How a block is shaped and multiplied. It depends on shapes alone, and so does the order of every sum.
 #[derive(Clone, Copy)]
@@ -35,7 +38,7 @@ pub(super) struct Plan {
     forward: Layout,
     backward: Layout,
     with_backward: bool,
-    /// Whether the rows are read [`in_place`], with no panel.
+    /// Whether X is read [`in_place`], with no panel.
     in_place: bool,
 }
 
@@ -43,12 +46,15 @@ impl Plan {
     pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
         let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
         let (mut rows, mut columns) = source.light_block();
-        // The widest vectors come with the registers for more outputs.
-        let more = lanes * size_of::<T>() == 64 && p * size_of::<T>() >= 2 * LONG_ROW;
+        let line = size_of::<T>() * if source.column_major { n } else { p };
+        // The widest vectors come with the registers for more outputs, which pays where a panel would not hold a row.
+        let more = lanes * size_of::<T>() == 64 && line >= 2 * LONG_LINE && p > 128;
         let in_place = outputs <= if more { 3 * FEW_OUTPUTS } else { FEW_OUTPUTS }
-            && p * size_of::<T>() >= LONG_ROW
-            && in_place::contiguous(source).is_some();
-        if in_place {
+            && line >= LONG_LINE
+            && in_place::is_contiguous(source);
+        if in_place && source.column_major {
+            (rows, columns) = (4 * LONG_LINE / size_of::<T>(), p.min(MOST_LANES));
+        } else if in_place {
             // This block and the next stay in the second-level cache.
             let most = (PANEL_BYTES / (p * size_of::<T>())).max(DOTS);
             (rows, columns) = (rows.min(most / DOTS * DOTS), p);
@@ -90,6 +96,11 @@ impl Plan {
             with_backward,
             in_place,
         }
+    }
+
+    /// Columns can be read in place only along a run of rows that fills a vector.
+    fn reads_in_place<T: Real>(&self, source: &Source<'_, T>, rows: Rows<'_>) -> bool {
+        self.in_place && (!source.column_major || matches!(rows, Rows::Run { len: MOST_LANES.., .. }))
     }
 }
 
@@ -138,6 +149,11 @@ impl<T: Real> Linear<T> {
     }
 }
 
+/// Adds `from` to `to`, and clears it.
+fn carry<T: Real>(from: &mut [T], to: &mut [T]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to += std::mem::take(from));
+}
+
 /// One thread's space for the products.
 pub(super) struct Block<'a, 'x, T> {
     pub panel: Panel<'a, 'x, T>,
@@ -145,6 +161,8 @@ pub(super) struct Block<'a, 'x, T> {
     /// Decision values, one line per output; a loss replaces them with its derivatives.
     pub z: Buffer<T>,
     pub stride: usize,
+    /// What earlier panels gave to Z; empty unless there are more than [`PANELS_IN_SUM`].
+    earlier: Buffer<T>,
 }
 
 impl<'a, 'x, T: Real> Block<'a, 'x, T> {
@@ -154,24 +172,25 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
             panel: Panel::new(source, plan.rows, plan.columns),
             plan,
             z: Buffer::new(outputs * stride),
+            earlier: Buffer::new(if source.columns() > PANELS_IN_SUM * plan.columns {
+                outputs * stride
+            } else {
+                0
+            }),
             stride,
         }
     }
 
     /// Computes the lines of Z for some runs of outputs.
     pub fn forward(&mut self, linear: &Linear<T>, rows: Rows<'_>, runs: &[Range<usize>]) {
-        let Self { panel, plan, z, stride } = self;
+        let Self { panel, plan, z, stride, earlier } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
-        if plan.in_place {
-            panel.expect_after(rows, &(0..p));
-            for run in runs {
-                let coef = (&linear.coef[run.start * linear.stride..], linear.stride);
-                let lines = Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
-                in_place::forward(panel.source, rows, lines, &linear.bias[run.clone()], &mut panel.ahead);
+        let in_place = plan.reads_in_place(panel.source, rows);
+        let lines = || runs.iter().map(|run| run.start * *stride..run.end * *stride);
+        for (index, columns) in steps(0..p, plan.columns).enumerate() {
+            if index > 0 && index % PANELS_IN_SUM == 0 {
+                lines().for_each(|lines| carry(&mut z[lines.clone()], &mut earlier[lines]));
             }
-            return;
-        }
-        for columns in steps(0..p, plan.columns) {
             // The backward product starts from the last panel.
             let layout =
                 if columns.end == p && plan.backward != plan.forward { Layout::Both } else { plan.forward };
@@ -179,6 +198,16 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
                 panel.expect(rows, columns.start - plan.columns..columns.start);
             } else {
                 panel.expect_after(rows, &columns);
+            }
+            if in_place {
+                let piece = Piece { source: panel.source, rows, columns };
+                for run in runs {
+                    let coef = (&linear.coef[run.start * linear.stride..], linear.stride);
+                    let lines =
+                        Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
+                    piece.forward(lines, &linear.bias[run.clone()], &mut panel.ahead);
+                }
+                continue;
             }
             panel.load(rows, columns.clone(), None, layout);
             for run in runs {
@@ -203,6 +232,9 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
                 }
             }
         }
+        if !earlier.is_empty() {
+            lines().for_each(|lines| carry(&mut earlier[lines.clone()], &mut z[lines]));
+        }
     }
 
     /// [`Block::forward`] for every output.
@@ -217,16 +249,9 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
         runs: &[Range<usize>],
         (sums, sums_stride): (&mut [T], usize),
     ) {
-        let Self { panel, plan, z, stride } = self;
+        let Self { panel, plan, z, stride, .. } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
-        if plan.in_place {
-            for run in runs {
-                let coef = (&mut sums[run.start * sums_stride..], sums_stride);
-                let lines = Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
-                in_place::backward(panel.source, rows, lines, &mut panel.ahead);
-            }
-            return;
-        }
+        let in_place = plan.reads_in_place(panel.source, rows);
         for start in (0..p).step_by(plan.columns).rev() {
             let columns = start..p.min(start + plan.columns);
             if columns.end < p {
@@ -234,6 +259,18 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
                     Some(before) => panel.expect(rows, before..start),
                     None => panel.expect_after(rows, &(0..p)),
                 }
+            }
+            if in_place {
+                let piece = Piece { source: panel.source, rows, columns };
+                for run in runs {
+                    let coef = (&mut sums[run.start * sums_stride..], sums_stride);
+                    let lines =
+                        Lines { outputs: run.len(), coef, z: (&mut z[run.start * *stride..], *stride) };
+                    piece.backward(lines, &mut panel.ahead);
+                }
+                continue;
+            }
+            if columns.end < p {
                 panel.load(rows, columns.clone(), None, plan.backward);
             }
             for run in runs {

@@ -155,7 +155,7 @@ impl Krylov<'_> {
                 // So that squares stay in range.
                 unit = images.fold(f64::MIN_POSITIVE, |unit, v| unit.max(v.abs())).log2().floor().exp2();
             }
-            let mut outside = space.push(&block, images / unit);
+            let mut outside = space.push(&block, images * unit.recip());
             let last = space.len - block.nrows()..space.len;
             block = Array2::zeros((0, order));
             if space.len < room {

@@ -203,8 +203,7 @@ impl Objective {
                 0.0 if self.ridge[j] == 0.0 => 0.0,
                 excess => mean - self.lasso[j] * excess / (self.ridge[j] * outputs as f64),
             };
-            *shift =
-                -sorted.iter().enumerate().fold(root(outputs), |zero, (i, w)| zero.max(root(i).min(*w)));
+            *shift = -sorted.iter().enumerate().fold(root(outputs), |zero, (i, w)| zero.max(root(i).min(*w)));
         }
         self.constrain(&mut shift);
         let before = self.penalty(&point.theta);

@@ -45,7 +45,7 @@ fn sample_size(rows: f64, columns: f64, classes: f64) -> Option<f64> {
     let least = (100.0 * columns).max(2000.0) * (classes / 10.0).max(1.0);
     // Up to the size whose Hessian costs a sixth of a pass.
     let wanted = (5.0 * rows / columns).min((400.0 * columns).max(rows / 64.0)).min(131_072.0).max(least);
-    let size = wanted.min(0.2 * rows).min(MOST_SAMPLED_VALUES / columns);
+    let size = wanted.min(0.24 * rows).min(MOST_SAMPLED_VALUES / columns);
     (size >= (4.0 * columns).max(2000.0)).then_some(size)
 }
 

@@ -98,3 +98,14 @@ fn non_finite_input_is_named_by_row_and_column() {
         }
     }
 }
+
+#[test]
+fn very_long_rows_are_projected_as_accurately_in_either_layout() {
+    let x = crate::common::noise(300, 30_000, 0).mapv(|v| (1.0 + v / 8.0) as f32);
+    let map = Affine::linear(vec![0.0; 30_000], Array2::from_elem((2, 30_000), 0.75));
+    let expected = x.mapv(f64::from).dot(&map.coef.t());
+    for x in [column_major(&x), x] {
+        let projected = Device::cpu().prepare(&x, RowData::default()).unwrap().project(map.clone()).unwrap();
+        assert_close(&f64::unwrap(projected), &expected, 6e-7);
+    }
+}
