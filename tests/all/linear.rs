@@ -355,3 +355,31 @@ fn an_l1_penalty_gives_exact_zeros() {
         assert!(model.coefficients().iter().any(|&v| v != 0.0));
     }
 }
+
+/// Its coefficient then slides along the tail of the loss, and loses the curvature that a Hessian saw.
+#[test]
+fn a_class_may_be_absent_from_rare_columns() {
+    for (seed, (classes, c, l1_ratio)) in
+        [(5, 1e3, 0.0), (3, 3e3, 0.0), (5, 3e3, 1.0), (3, 1e3, 0.0)].into_iter().enumerate()
+    {
+        let (mut x, seed) = (noise(14_000, 40, seed as u32), seed as u32);
+        for (j, mut column) in x.columns_mut().into_iter().enumerate().skip(3) {
+            column.mapv_inplace(|v| f64::from(v > 1.0 + j as f64 / 21.0));
+        }
+        let mut w = noise(40, classes, seed + 10) / 2.0;
+        w.slice_mut(s![5..;4, 0]).fill(-30.0);
+        let z = x.dot(&w) + noise(14_000, classes, seed + 20);
+        let best =
+            |z: ndarray::ArrayView1<f64>| (0..classes).max_by(|&a, &b| z[a].total_cmp(&z[b])).unwrap() as u32;
+        let (labels, spec): (Vec<u32>, _) =
+            (z.rows().into_iter().map(best).collect(), Spec { c, l1_ratio, ..Spec::LOGISTIC });
+        let (device, single) = (Device::cpu(), x.mapv(|v| v as f32));
+        let fits =
+            [spec.classifier().fit(&device, &x, &labels), spec.classifier().fit(&device, &single, &labels)];
+        for (fit, promise) in fits.into_iter().zip([1e-8, 1e-6]) {
+            let excess = judge(spec, x.view(), &labels, None, &fit.unwrap()).1;
+            // The stop aims well inside the promise, so a near miss is a fault too.
+            assert!(excess <= promise / 5.0, "{spec:?}: {excess:e}");
+        }
+    }
+}

@@ -281,3 +281,14 @@ fn every_member_of_a_cluster_is_found() {
         }
     }
 }
+
+#[test]
+fn equal_eigenvalues_beside_null_directions_converge() {
+    for (rows, columns, count) in [(89, 204, 4), (143, 339, 5), (142, 606, 26)] {
+        let variances: Vec<f64> = (1..rows).map(|i| if i == 1 { 1.01 } else { 1.0 }).collect();
+        let (x, pca) =
+            (with_variances(rows, columns, &variances) + 1.0, Pca::new(count).solver(PcaSolver::Power));
+        assert_variances(&pca.fit(&Device::cpu(), &x).unwrap(), &variances, 1e-8);
+        assert_variances(&pca.fit(&Device::cpu(), &single(&x)).unwrap(), &variances, 1e-4);
+    }
+}

@@ -14,6 +14,8 @@ use crate::error::{Error, Result};
 use crate::solver::dense::{add_product, product, symmetric_eigen};
 
 const MOST_STEPS: usize = 5000;
+/// Steps after which values that have not moved count as found.
+const PATIENCE: usize = 100;
 
 /// What a product of S with a block costs: once, and for each vector.
 #[derive(Clone, Copy)]
@@ -148,6 +150,7 @@ impl Krylov<'_> {
         let mut space = Space::new(capacity, order)?;
         let mut block = self.first_block(locked, start, size)?;
         let (mut unit, mut checked, mut earlier) = (0.0, *spent, None);
+        let mut long_ago = (0, Vec::new());
         for step in 1..=MOST_STEPS {
             let mut images = (self.operator.apply)(block.view())?;
             self.deflate(&mut images, locked);
@@ -189,9 +192,19 @@ impl Krylov<'_> {
             if size < count && space.len < room {
                 for (near, residuals) in values[..resolved].windows(size).zip(residuals.windows(size)) {
                     match near[0] - near[size - 1] {
-                        width if width <= 30.0 * epsilon * values[0] => crowded = true,
+                        width if hiding(width, &vec![self.least_residual(values[0]); size]) >= 1.0 => {
+                            crowded = true
+                        }
                         width => worst = worst.max(hiding(width, residuals)),
                     }
+                }
+            }
+            // Among equal values, the pairs mix with unfinished ones, and their residuals stay at the root of rounding.
+            if step >= long_ago.0 + PATIENCE {
+                let (_, old) = std::mem::replace(&mut long_ago, (step, values[..resolved].to_vec()));
+                let stands = |(old, new): (&f64, &f64)| new - old <= 1e-2 * self.tolerance * new;
+                if old.len() == resolved && old.iter().zip(&values).all(stands) {
+                    worst = 0.0;
                 }
             }
             // A basis that is still too short has no pair below the reach.
@@ -223,6 +236,11 @@ impl Krylov<'_> {
         )))
     }
 
+    /// The residual that rounding leaves, given the `largest` eigenvalue.
+    fn least_residual(&self, largest: f64) -> f64 {
+        self.operator.epsilon.max(8.0 * f64::EPSILON) * largest
+    }
+
     /// The largest estimated error of the first `count` pairs, over its aim, with blocks of this `size`.
     fn excess(&self, values: &[f64], residuals: &[f64], count: usize, size: usize) -> f64 {
         // Residuals are orthogonal to the space, so they consist of eigenvectors that it lacks. Those may lie as high
@@ -233,7 +251,7 @@ impl Krylov<'_> {
             let beyond = (values[past] + residuals[past]).max(values[(i + size - 1).min(last)]);
             let (value, residual) = (values[i], residuals[i]);
             let error = residual * residual / (value - beyond).max(residual);
-            match residual <= self.operator.epsilon.max(8.0 * f64::EPSILON) * values[0] {
+            match residual <= self.least_residual(values[0]) {
                 true => 0.0,
                 // Without a gap the error is the residual, and no aim below the tolerance is within reach.
                 false => (error / self.aim).min(100.0 * residual / self.tolerance) / value,

@@ -10,6 +10,7 @@ use super::descent::{Descent, Need, Stage};
 use super::finish::finish;
 use super::ladder::{Form, ladder, pass_cost};
 use super::objective::{Objective, batch};
+use super::rare::Rare;
 use super::sketch::Sketch;
 use super::survey::Survey;
 use super::*;
@@ -245,7 +246,9 @@ impl Driver<'_> {
             let scatters = pass(passes, request, pairs.clone())?;
             part.par_iter_mut().zip(scatters.par_chunks(pairs.len())).for_each(|(same, scatters)| {
                 same.par_iter_mut().for_each(|model| {
-                    let blocks = curvature::dense(&model.objective, self.survey, form, sampled, scatters);
+                    let mut blocks = curvature::dense(&model.objective, self.survey, form, scatters);
+                    model.rare =
+                        Rare::new(&mut blocks, &model.objective, &model.point.theta, self.survey, sampled);
                     model.take_curvature(blocks, &self.survey.spread);
                 });
             });

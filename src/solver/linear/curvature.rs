@@ -55,12 +55,11 @@ pub(super) fn dense(
     objective: &Objective,
     survey: &Survey<'_>,
     form: Form,
-    sampled: bool,
     scatters: &[Scatter],
 ) -> Vec<Block> {
     let (side, outputs) = (objective.columns + 1, objective.outputs());
     let parts = scatters.iter().map(|scatter| about_origin(scatter, &survey.origin, objective.columns));
-    let mut blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
+    let blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
         let mut joint = square(outputs * side);
         for ((k, l), part) in pairs(form, outputs).into_iter().zip(parts) {
             for (row, column, sign) in [(k, k, 1.0), (l, l, 1.0), (k, l, -1.0), (l, k, -1.0)] {
@@ -72,17 +71,6 @@ pub(super) fn dense(
     } else {
         parts.collect()
     };
-    if let Some(Columns { variance, .. }) = survey.moments(objective.target.weighting).filter(|_| sampled) {
-        // A sparse column that the sample missed would otherwise take a step that only the penalty limits.
-        for block in &mut blocks {
-            for first in (0..block.nrows()).step_by(side) {
-                for j in (0..objective.columns).filter(|&j| survey.sparse[j]) {
-                    let at = [first + 1 + j; 2];
-                    block[at] = block[at].max(0.5 * block[[first, first]] * variance[j]);
-                }
-            }
-        }
-    }
     blocks.into_iter().map(Block::Dense).collect()
 }
 

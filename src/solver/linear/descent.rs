@@ -10,6 +10,7 @@ use super::ladder::{Form, Rung, ladder};
 use super::line::{Line, Verdict};
 use super::metric::{Metric, Rescale, Step};
 use super::objective::{Objective, Point};
+use super::rare::Rare;
 use super::survey::Survey;
 use super::*;
 use crate::backend::cpu::ROUGH_COLUMNS;
@@ -54,6 +55,7 @@ pub(super) struct Descent {
     /// Whether it is still at its start, where every row has the same curvature.
     pub unmoved: bool,
     pub rungs: Vec<Rung>,
+    pub rare: Rare,
     level: usize,
     /// Whether `f64` Hessians may come from rounded rows; see [`Grade::Rough`].
     may_round: bool,
@@ -99,6 +101,7 @@ impl Descent {
             iterations: 0,
             unmoved,
             rungs,
+            rare: Rare::default(),
             level,
             most_iterations: problem.most_iterations,
             stage,
@@ -320,7 +323,8 @@ impl Descent {
         doubt *=
             if rung.form == Form::Blocks { 10.0 } else { 1.0 } * if self.is_stale() { 10.0 } else { 1.0 };
         doubt *= (step.blur * (metric.dominance / 10.0).max(1.0)).min(MOST_DOUBT);
-        let gap = 0.5 * doubt * step.decrement;
+        let slopes = metric.reduced(&self.objective, &self.point.gradient);
+        let gap = 0.5 * doubt * step.decrement + self.rare.gap(&self.objective, &self.point, &slopes);
         if gap > self.goal() || self.history.pairs.is_empty() || !self.objective.is_smooth() {
             return gap;
         }

@@ -36,7 +36,7 @@ pub(super) fn finish(
     for steps in 1..=MOST_STEPS {
         let scatters =
             passes.curvature(request(&point.theta), curvature::pairs(Form::Joint, objective.outputs()))?;
-        let blocks = curvature::dense(objective, survey, Form::Joint, false, &scatters);
+        let blocks = curvature::dense(objective, survey, Form::Joint, &scatters);
         drop(scatters);
         let Some(mut metric) = Metric::new(blocks, objective, &survey.spread, Grade::Double) else {
             return Ok((steps, Stop::NoProgress));

@@ -6,7 +6,7 @@ use super::curvature::Block;
 use super::factor::{Factor, Grade};
 use super::history::History;
 use super::objective::{Objective, Point};
-use super::proximal::Quadratic;
+use super::proximal::{Quadratic, slope};
 use super::*;
 
 /// Parameters from which a solve is worth a thread.
@@ -80,8 +80,16 @@ impl Metric {
     /// The gradient without the part that the intercept's constraint balances.
     pub fn reduced(&self, objective: &Objective, gradient: &[f64]) -> Vec<f64> {
         let mut reduced = gradient.to_vec();
-        if let Kind::Smooth(factors) = &self.kind {
-            each_part(factors, objective, &mut reduced, Factor::reduce);
+        match &self.kind {
+            Kind::Smooth(factors) => each_part(factors, objective, &mut reduced, Factor::reduce),
+            Kind::Proximal(_) => {
+                let slopes = slope(objective, gradient);
+                for (out, slopes) in
+                    reduced.chunks_mut(objective.stride()).zip(slopes.chunks(objective.columns + 1))
+                {
+                    out[..slopes.len()].copy_from_slice(slopes);
+                }
+            }
         }
         reduced
     }

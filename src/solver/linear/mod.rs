@@ -21,6 +21,7 @@ mod margin;
 mod metric;
 mod objective;
 mod proximal;
+mod rare;
 mod saddle;
 mod sketch;
 mod span;
