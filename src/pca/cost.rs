@@ -9,6 +9,10 @@ use crate::solver::eigen::{Cost, HOST_PRODUCT, Krylov, Wanted, leading_cost};
 /// Reading one element takes as long as this many multiply-adds.
 const READ: f64 = 20.0;
 
+/// Per component, and per column beyond those that stay in cache: allocating and moving power iteration's basis.
+const BASIS: f64 = 4e4;
+const CACHED_COLUMNS: usize = 8192;
+
 /// The share of the covariance's cost that is risked on power iteration when the count is not known beforehand.
 const GAMBLE: f64 = 0.4;
 
@@ -18,6 +22,8 @@ pub(super) struct Costs {
     open_ended: bool,
     elements: f64,
     wide: bool,
+    /// Whether power iteration's basis would exceed a quarter of X plus 64 MiB, and the covariance route needs less.
+    bulky: bool,
 }
 
 /// The cost of multiplying by the scatter matrix, straight from the rows. Unless they are `in_memory`, steps are dear.
@@ -40,9 +46,12 @@ impl Costs {
         } else {
             width * columns as f64 / 2.0
         };
+        let basis = 16.0 * columns as f64 * (3.0 * wanted.count as f64).max(64.0);
         Self {
+            bulky: basis > (elements * width + f64::from(64 << 20)).max(24.0 * (order as f64).powi(2)),
             direct: elements * products + leading_cost(order, wanted),
             power: elements * width * READ
+                + BASIS * columns.saturating_sub(CACHED_COLUMNS) as f64 * wanted.count.max(4) as f64
                 + Krylov::expected_cost(
                     columns,
                     wanted.count,
@@ -57,6 +66,7 @@ impl Costs {
     /// What power iteration may cost before the covariance takes over.
     pub fn power_budget(&self, solver: PcaSolver) -> f64 {
         match solver {
+            PcaSolver::Auto if self.bulky => 0.0,
             PcaSolver::Auto if self.open_ended => GAMBLE * self.direct,
             PcaSolver::Auto => self.direct,
             PcaSolver::Covariance => 0.0,

@@ -136,6 +136,12 @@ fn auto_iterates_on_many_columns_unless_the_spectrum_is_flat() {
 }
 
 #[test]
+fn auto_keeps_no_basis_of_very_long_rows() {
+    let fitted = Pca::new(1).fit(&Device::cpu(), &Synthetic::new(300, 100_000).matrix::<f32>()).unwrap();
+    assert_eq!(fitted.solver(), PcaSolver::Covariance);
+}
+
+#[test]
 fn bad_input_is_named() {
     let x = iris();
     let named = |result: eigenfit::Result<FittedPca>, words: &str| {

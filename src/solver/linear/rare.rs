@@ -67,7 +67,7 @@ impl Rare {
         let gain = |&Coefficient { index, value, measured, assumed, size }: &Coefficient| {
             let (w, j) = (point.theta[index], index % objective.stride());
             let left = if w == value { measured } else { measured * (-size * (w - value).abs()).exp() };
-            if 3.0 * (left + objective.ridge[j]) >= assumed + objective.ridge[j] {
+            if 1.25 * (left + objective.ridge[j]) >= assumed + objective.ridge[j] {
                 return 0.0;
             }
             let (slope, lasso) = (slopes[index], objective.lasso.get(j).copied().unwrap_or(0.0));
@@ -76,7 +76,8 @@ impl Rare {
                 0.0 => ((slope.abs() - lasso).max(0.0), 0.0),
                 _ => (slope + lasso.copysign(w), lasso.min(slope.abs()) / w.abs()),
             };
-            pull * pull / (left / self.inflation + objective.ridge[j] + tail).max(1e-12 * assumed)
+            // A tail gains twice what a parabola does, and the rest is the margin that the decrement has too.
+            4.0 * pull * pull / (left / self.inflation + objective.ridge[j] + tail).max(1e-12 * assumed)
         };
         self.coefficients.iter().map(gain).sum()
     }
