@@ -63,66 +63,51 @@ impl<T: Real> Piece<'_, '_, T> {
             z.0.chunks_mut(z.1).zip(bias).for_each(|(line, &bias)| line[..len].fill(bias));
         }
         match self.source.column_major {
-            true => self.sums::<true>(outputs, (&coef.0[self.columns.start..], coef.1), z, ahead),
-            false => self.dots::<false>(outputs, coef, z, ahead),
+            true => self.multiply::<true, false>(outputs, (&coef.0[self.columns.start..], coef.1), z, ahead),
+            false => self.multiply::<false, true>(outputs, coef, z, ahead),
         }
     }
 
     /// G += Z·U. The lines of Z must end in zeros.
     pub fn backward(&self, Lines { outputs, coef, z }: Lines<'_, T, &mut [T]>, ahead: &mut Ahead) {
         match self.source.column_major {
-            true => {
-                self.dots::<true>(outputs, (z.0, z.1), (&mut coef.0[self.columns.start..], coef.1), ahead)
-            }
-            false => self.sums::<false>(outputs, (z.0, z.1), coef, ahead),
+            true => self.multiply::<true, true>(
+                outputs,
+                (z.0, z.1),
+                (&mut coef.0[self.columns.start..], coef.1),
+                ahead,
+            ),
+            false => self.multiply::<false, false>(outputs, (z.0, z.1), coef, ahead),
         }
     }
 
-    fn lines(&self) -> usize {
-        if self.source.column_major { self.columns.len() } else { self.rows.len() }
-    }
-
-    /// Adds the product of each line of X with each line of `with` to `out`, up to a multiple of four.
+    /// ALONG the lines of X, adds their products with each line of `with` to `out`, up to a multiple of four. Across
+    /// them, adds the lines, times the values in each line of `with`, to a line of `out`.
     #[inline(never)]
-    fn dots<const COLUMNS: bool>(
+    fn multiply<const COLUMNS: bool, const ALONG: bool>(
         &self,
         outputs: usize,
         with: (&[T], usize),
         out: (&mut [T], usize),
         ahead: &mut Ahead,
     ) {
+        let lines = if COLUMNS { self.columns.len() } else { self.rows.len() };
         with_simd!(self.source.simd, simd => {
-            for first in (0..self.lines()).step_by(DOTS) {
+            for first in (0..lines).step_by(DOTS) {
                 let group = Group::<T, _, COLUMNS>::new(simd, self, first);
+                let (start, len) = if ALONG { (0, group.len) } else { (first, DOTS) };
                 for at in steps(0..outputs, group.most_outputs()) {
-                    let line = |k: usize| &with.0[(at.start + k) * with.1..][..group.len];
-                    let dots = for_outputs!(group, at.len(), dots(std::array::from_fn(line), ahead));
-                    for (output, dots) in at.zip(dots.chunks(DOTS)) {
-                        for (out, &dot) in out.0[output * out.1 + first..][..DOTS].iter_mut().zip(dots) {
-                            *out += dot;
+                    let line = |k: usize| &with.0[(at.start + k) * with.1 + start..][..len];
+                    if ALONG {
+                        let dots = for_outputs!(group, at.len(), dots(std::array::from_fn(line), ahead));
+                        for (output, dots) in at.zip(dots.chunks(DOTS)) {
+                            let out = &mut out.0[output * out.1 + first..][..DOTS];
+                            out.iter_mut().zip(dots).for_each(|(out, &dot)| *out += dot);
                         }
+                    } else {
+                        let sums = (&mut out.0[at.start * out.1..], out.1);
+                        for_outputs!(group, at.len(), add(std::array::from_fn(line), sums, ahead));
                     }
-                }
-            }
-        })
-    }
-
-    /// Adds the lines of X, times the values in each line of `with`, to a line of `out`.
-    #[inline(never)]
-    fn sums<const COLUMNS: bool>(
-        &self,
-        outputs: usize,
-        with: (&[T], usize),
-        out: (&mut [T], usize),
-        ahead: &mut Ahead,
-    ) {
-        with_simd!(self.source.simd, simd => {
-            for first in (0..self.lines()).step_by(DOTS) {
-                let group = Group::<T, _, COLUMNS>::new(simd, self, first);
-                for at in steps(0..outputs, group.most_outputs()) {
-                    let line = |k: usize| &with.0[(at.start + k) * with.1 + first..][..DOTS];
-                    let sums = (&mut out.0[at.start * out.1..], out.1);
-                    for_outputs!(group, at.len(), add(std::array::from_fn(line), sums, ahead));
                 }
             }
         })
