@@ -4,10 +4,10 @@ use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Passes, Report, RowData, Weighting};
-use crate::data::{Data, Work};
-use crate::device::Device;
-use crate::error::{Error, Result};
-use crate::scaler::is_constant;
+use crate::data::Data;
+use crate::device::{Device, Work};
+use crate::error::{Result, check_stored};
+use crate::spread::{divisor, is_constant};
 
 /// The settings of a covariance estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,39 +19,6 @@ impl Default for Covariance {
     fn default() -> Self {
         Self::new()
     }
-}
-
-/// Σ s − `ddof`, which must be positive.
-pub(crate) fn divisor(weight: f64, ddof: usize) -> Result<f64> {
-    let divisor = weight - ddof as f64;
-    if divisor > 0.0 && divisor.is_finite() {
-        return Ok(divisor);
-    }
-    Err(Error::parameter(
-        "the number of rows (n_samples, the sum of the sample weights)",
-        weight,
-        format!(
-            "it must be finite and exceed {ddof}; weights count rows, so rescale them if they are shares or all zero"
-        ),
-    ))
-}
-
-/// Checks one array of a model that was read from outside.
-pub(crate) fn check_stored<'a>(
-    name: &str,
-    values: impl IntoIterator<Item = &'a f64>,
-    count: usize,
-    least: f64,
-) -> Result<()> {
-    let mut found = 0;
-    if let Some(value) = values.into_iter().inspect(|_| found += 1).find(|v| !(v.is_finite() && **v >= least))
-    {
-        return Err(Error::Model(format!("`{name}` holds the value {value}")));
-    }
-    if found != count || count == 0 {
-        return Err(Error::Model(format!("`{name}` holds {found} values, not {}", count.max(1))));
-    }
-    Ok(())
 }
 
 impl Covariance {

@@ -3,25 +3,9 @@
 use ndarray::{ArrayBase, ArrayRef2, ArrayView2, Ix2};
 
 use crate::backend::{Passes, RowData};
-use crate::device::Device;
+use crate::device::{Device, Work};
 use crate::error::Result;
 use crate::real::Real;
-
-/// About how much a call will compute, so that [`Device::auto`] can weigh an upload against it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Work {
-    /// Reads of X.
-    pub passes: f64,
-    /// Multiply-adds for each element of X, over all passes.
-    pub products: f64,
-}
-
-impl Work {
-    /// One pass with this many multiply-adds for each element.
-    pub fn once(products: usize) -> Self {
-        Self { passes: 1.0, products: products as f64 }
-    }
-}
 
 /// Receives the blocks of [`Data::for_each_block`].
 pub type BlockVisitor<'a, T> = dyn FnMut(ArrayView2<'_, T>) -> Result<()> + Send + 'a;
@@ -48,6 +32,13 @@ pub trait Data: Sync {
     /// The same rows, each counted as often as its weight says.
     fn weighted<'a>(&'a self, weights: &'a [f64]) -> Weighted<'a, Self> {
         Weighted { data: self, weights }
+    }
+}
+
+impl Device {
+    /// Readies `x` for any number of passes.
+    pub fn prepare<'a>(&self, x: &'a (impl Data + ?Sized), rows: RowData<'a>) -> Result<Passes<'a>> {
+        x.passes(self, rows, Work::MANY_PASSES)
     }
 }
 

@@ -4,19 +4,32 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use ndarray::ArrayRef2;
-
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Context, Counters, Matrix, Settings, Tiles};
 use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
-use crate::data::{Data, Work};
 use crate::error::{Error, Result};
-use crate::real::{Precision, Real, View};
-use crate::resident::Resident;
+use crate::real::{Precision, View};
 
 const VARIABLE: &str = "EIGENFIT_DEVICE";
-/// What is assumed of a matrix that is readied for calls unknown.
-const MANY_PASSES: Work = Work { passes: 100.0, products: 1000.0 };
+
+/// About how much a call will compute, so that [`Device::auto`] can weigh an upload against it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    /// Reads of X.
+    pub passes: f64,
+    /// Multiply-adds for each element of X, over all passes.
+    pub products: f64,
+}
+
+impl Work {
+    /// What is assumed of a matrix that is readied for calls unknown.
+    pub(crate) const MANY_PASSES: Self = Self { passes: 100.0, products: 1000.0 };
+
+    /// One pass with this many multiply-adds for each element.
+    pub fn once(products: usize) -> Self {
+        Self { passes: 1.0, products: products as f64 }
+    }
+}
 
 #[derive(Clone)]
 enum Place {
@@ -200,20 +213,14 @@ impl Device {
         context.copy_bandwidth(bytes)
     }
 
-    /// Puts `x` on the GPU once, for any number of calls. Where the CPU will do the work, this only borrows `x`.
-    pub fn upload<'a, T: Real>(&self, x: &'a ArrayRef2<T>) -> Result<Resident<'a, T>> {
-        let view = T::view(x.view());
-        self.check(view)?;
-        let send = |context: Arc<Context>| self.host.install(|| context.upload(&self.settings, view));
-        match self.context_for(view, MANY_PASSES).and_then(|context| context.map(send).transpose()) {
-            Err(Error::Gpu(_) | Error::Overflow { .. }) if self.may_move => Ok(Resident::new(x, None)),
-            matrix => Ok(Resident::new(x, matrix?)),
+    /// The matrix on the GPU, or `None` where the CPU will do the work.
+    pub(crate) fn upload_view(&self, x: View<'_>) -> Result<Option<Arc<Matrix>>> {
+        self.check(x)?;
+        let send = |context: Arc<Context>| self.host.install(|| context.upload(&self.settings, x));
+        match self.context_for(x, Work::MANY_PASSES).and_then(|context| context.map(send).transpose()) {
+            Err(Error::Gpu(_) | Error::Overflow { .. }) if self.may_move => Ok(None),
+            matrix => matrix,
         }
-    }
-
-    /// Readies `x` for any number of passes.
-    pub fn prepare<'a>(&self, x: &'a (impl Data + ?Sized), rows: RowData<'a>) -> Result<Passes<'a>> {
-        x.passes(self, rows, MANY_PASSES)
     }
 
     /// Runs passes on a backend of your own, with this device's threads and callback.
@@ -257,7 +264,7 @@ impl Device {
         }
         self.host.install(|| {
             rows.check(x.dim().0)?;
-            let context = self.context_for(x, if resident.is_some() { MANY_PASSES } else { work });
+            let context = self.context_for(x, if resident.is_some() { Work::MANY_PASSES } else { work });
             let on_gpu = |gpu: Arc<Context>| {
                 gpu.passes((&self.settings, &self.host), (x, rows), resident, self.may_move)
             };

@@ -79,3 +79,21 @@ pub(crate) fn expect_positive(name: &str, value: f64) -> Result<()> {
         Err(Error::parameter(name, value, "it must be positive and finite"))
     }
 }
+
+/// Checks one array of a model that was read from outside.
+pub(crate) fn check_stored<'a>(
+    name: &str,
+    values: impl IntoIterator<Item = &'a f64>,
+    count: usize,
+    least: f64,
+) -> Result<()> {
+    let mut found = 0;
+    if let Some(value) = values.into_iter().inspect(|_| found += 1).find(|v| !(v.is_finite() && **v >= least))
+    {
+        return Err(Error::Model(format!("`{name}` holds the value {value}")));
+    }
+    if found != count || count == 0 {
+        return Err(Error::Model(format!("`{name}` holds {found} values, not {}", count.max(1))));
+    }
+    Ok(())
+}

@@ -24,6 +24,7 @@ pub mod files;
 mod labels;
 mod linear;
 pub mod metrics;
+mod parts;
 mod pca;
 mod pipeline;
 #[cfg(feature = "plot")]
@@ -33,17 +34,20 @@ mod resident;
 mod saved;
 mod scaler;
 mod selection;
+mod simd;
 mod solver;
 pub mod source;
 mod split;
+mod spread;
 pub mod synthetic;
 pub mod table;
 mod threads;
+mod vector;
 
 pub use backend::gpu::{Adapter, Counters, Tiles};
 pub use covariance::{Covariance, FittedCovariance};
-pub use data::{BlockVisitor, Data, Weighted, Work};
-pub use device::Device;
+pub use data::{BlockVisitor, Data, Weighted};
+pub use device::{Device, Work};
 pub use error::{Error, Result};
 pub use labels::{AnyLabel, Label};
 pub use linear::{

@@ -6,8 +6,8 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::tree::steps;
 use crate::error::{Error, Result};
+use crate::parts::steps;
 
 /// The arithmetic that a pass runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use ndarray::ArrayRef2;
 
 use crate::backend::gpu::Matrix;
 use crate::backend::{Passes, RowData};
-use crate::data::{BlockVisitor, Data, Work};
-use crate::device::Device;
+use crate::data::{BlockVisitor, Data};
+use crate::device::{Device, Work};
 use crate::error::Result;
 use crate::real::Real;
 
@@ -19,9 +19,10 @@ pub struct Resident<'a, T> {
     matrix: Option<Arc<Matrix>>,
 }
 
-impl<'a, T> Resident<'a, T> {
-    pub(crate) fn new(x: &'a ArrayRef2<T>, matrix: Option<Arc<Matrix>>) -> Self {
-        Self { x, matrix }
+impl Device {
+    /// Puts `x` on the GPU once, for any number of calls. Where the CPU will do the work, this only borrows `x`.
+    pub fn upload<'a, T: Real>(&self, x: &'a ArrayRef2<T>) -> Result<Resident<'a, T>> {
+        Ok(Resident { x, matrix: self.upload_view(T::view(x.view()))? })
     }
 }
 

@@ -7,16 +7,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{Affine, Moments, Passes, Report, RowData, Weighting};
-use crate::covariance::{check_stored, divisor};
-use crate::data::{Data, Work};
-use crate::device::Device;
-use crate::error::{Error, Result, expect_count};
+use crate::data::Data;
+use crate::device::{Device, Work};
+use crate::error::{Error, Result, check_stored, expect_count};
 use crate::real::{Real, zeros};
-
-/// Whether a column's spread is no more than the rounding of its `f64` mean.
-pub(crate) fn is_constant(variance: f64, mean: f64) -> bool {
-    variance.sqrt() <= 2.0 * f64::EPSILON * mean.abs()
-}
+use crate::spread::{divisor, is_constant};
 
 /// The settings of a scaler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,11 +17,9 @@ mod reference;
 mod reply;
 mod request;
 pub(crate) mod rows;
-pub(crate) mod tree;
 
 use serde::{Deserialize, Serialize};
 
-pub use cpu::SimdLevel;
 pub(crate) use host::Host;
 pub use host::Progress;
 #[cfg(feature = "gpu")]
@@ -35,6 +33,7 @@ pub use rows::RowData;
 
 use crate::error::Result;
 use crate::real::{Precision, View};
+pub use crate::simd::SimdLevel;
 
 /// What a backend holds, and where.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

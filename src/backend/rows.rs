@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::reply::{Census, Sample};
 use super::request::Weighting;
-use super::tree::{reduce_tree, split_evenly};
 use crate::error::{Error, Result, expect_count};
+use crate::parts::{reduce_tree, split_evenly};
 use crate::real::{Real, View, either};
 
 /// Labels, weights and groups of a block of rows. A missing one reads as class 0, weight 1, group 0.

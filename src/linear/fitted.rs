@@ -5,7 +5,6 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::classifier::Kind;
-use crate::backend::cpu::link;
 use crate::backend::{Affine, Report, RowData};
 use crate::{Data, Device, Error, Label, Real, Result, Stop, Work};
 
@@ -133,18 +132,12 @@ impl<L: Label> FittedClassifier<L> {
 
     /// Rows × classes. A [`LinearSvc`](crate::LinearSvc) has none, and gives an error.
     pub fn probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        let z = self.log_odds(device, x)?;
-        device
-            .host()
-            .install_unless(z.len() <= link::TASK_VALUES, || link::probabilities(device.host().simd, z))
+        device.host().probabilities(self.log_odds(device, x)?)
     }
 
     /// The logarithms of [`FittedClassifier::probabilities`], exact where those round to 0.
     pub fn log_probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        let z = self.log_odds(device, x)?;
-        device
-            .host()
-            .install_unless(z.len() <= link::TASK_VALUES, || link::log_probabilities(device.host().simd, z))
+        device.host().log_probabilities(self.log_odds(device, x)?)
     }
 
     fn log_odds<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
@@ -161,20 +154,17 @@ impl<L: Label> FittedClassifier<L> {
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
     pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
         let (host, outputs) = (device.host(), self.model.map.outputs());
-        let choose = |z: Array2<_>| {
-            host.install_unless(z.len() <= link::TASK_VALUES, || Ok(link::classes(host.simd, z.view())))
-        };
         // Many decision values per row would take longer to store than to compute, so they stay in cache.
         let step = (CACHED_VALUES / outputs).max(4 * outputs);
         if outputs < 4 || x.size().0 <= 2 * step || device.adapter().is_some() {
-            return choose(self.decision_values(device, x)?);
+            return host.classes(self.decision_values(device, x)?);
         }
         let mut indices = Vec::with_capacity(x.size().0);
         x.for_each_block(device, &mut |block| {
             let (first_row, parts) =
                 (indices.len(), block.axis_chunks_iter(Axis(0), step).collect::<Vec<_>>());
             let classify = |(index, part): (usize, &ArrayView2<'_, _>)| {
-                choose(
+                host.classes(
                     self.decision_values(device, part)
                         .map_err(|error| error.offset_rows(first_row + index * step))?,
                 )

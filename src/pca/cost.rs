@@ -2,7 +2,7 @@
 //! choice is the same at any thread count.
 
 use super::PcaSolver;
-use crate::data::Work;
+use crate::device::Work;
 use crate::real::Precision;
 use crate::solver::eigen::{Cost, HOST_PRODUCT, Krylov, Wanted, leading_cost};
 

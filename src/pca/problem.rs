@@ -4,11 +4,10 @@ use ndarray::{Array2, aview1};
 
 use super::{Pca, PcaSolver};
 use crate::backend::{Affine, Census, Moments, Passes, Weighting};
-use crate::covariance::divisor;
 use crate::error::{Result, expect_count};
 use crate::real::Precision;
-use crate::scaler::is_constant;
 use crate::solver::eigen::{Spectrum, Wanted, along, orthogonalise};
+use crate::spread::{divisor, is_constant};
 
 /// Problems of up to this many multiply-adds go on to rounding level: it takes a millisecond or so.
 const SMALL: f64 = (1 << 24) as f64;

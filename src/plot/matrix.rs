@@ -34,7 +34,7 @@ impl Plot {
         let room = pixels / classes as u32;
         let counts_fit = room >= 16 && matrix.iter().all(|&weight| width(&count(weight), SMALL) + 4 <= room);
         let pooled = classes.div_ceil(MOST_CELLS);
-        let runs = || crate::backend::tree::steps(0..classes, pooled);
+        let runs = || crate::parts::steps(0..classes, pooled);
         for rows in runs() {
             let total = matrix.slice(s![rows.clone(), ..]).sum();
             for columns in runs() {

@@ -12,8 +12,8 @@ use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, aview_mut1, s};
 use rayon::prelude::*;
 
-use crate::backend::tree::steps;
 use crate::error::{Error, Result};
+use crate::parts::steps;
 
 /// Multiply-adds below which a product is not worth another thread.
 const SERIAL_PRODUCT: usize = 1 << 22;

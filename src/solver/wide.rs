@@ -8,9 +8,9 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, aview1, s};
 use rayon::prelude::*;
 
 use super::dense::{add_gram, add_product, mirror};
-use crate::backend::tree::{reduce_tree, split_evenly, steps};
 use crate::backend::{RowData, Weighting};
 use crate::error::Result;
+use crate::parts::{reduce_tree, split_evenly, steps};
 use crate::real::{Real, View, either, zeros};
 
 /// Columns widened at a time.

@@ -1,7 +1,7 @@
 //! Synthetic rows that are made anew in every pass.
 
 use super::{Block, RowSource, block_rows};
-use crate::backend::tree::steps;
+use crate::parts::steps;
 use crate::synthetic::Synthetic;
 use crate::{Precision, Result};
 

@@ -7,9 +7,9 @@ use rayon::prelude::*;
 
 use super::{Block, RowSource};
 use crate::backend::cpu::Cpu;
-use crate::backend::tree::steps;
 use crate::backend::{Affine, Backend, Info, Pass, Progress, Reply, Request, RowData};
 use crate::error::expect_count;
+use crate::parts::steps;
 use crate::{Device, Error, Precision, Result, Work};
 
 /// Parts are read at the same time up to this many bytes, and mapped rows up to this many are kept in memory.

@@ -5,9 +5,9 @@ use fearless_simd::prelude::*;
 
 use super::ahead::{Ahead, prefetch};
 use super::kept::Rows;
-use super::level::{SimdLevel, with_simd};
 use super::vector::{LINE, Vector, get, load, splat, store};
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 /// How far ahead to fetch lines that are scattered in memory, in bytes.
 const REACH: usize = 2048;

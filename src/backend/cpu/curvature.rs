@@ -7,16 +7,16 @@ use fearless_simd::prelude::*;
 
 use super::job::{Job, SLAB, groups_of};
 use super::kept::{Kept, Rows};
-use super::level::{SimdLevel, with_simd};
 use super::linear::{Block, GROUP_OUTPUTS, Linear, Plan};
 use super::losses::{Scored, curvatures};
 use super::monomials::{self, Monomials};
 use super::scatter::{Squarer, Sums};
 use super::vector::{Buffer, Vector, get, put, splat, stride_for};
-use crate::backend::tree::steps;
 use crate::backend::{Batch, Loss, Scatter};
 use crate::error::{Error, Result};
+use crate::parts::steps;
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 impl<T: Real> Job<'_, T> {
     /// [`Error::Overflow`] stands for any non-finite weight; the caller finds out which value is to blame.

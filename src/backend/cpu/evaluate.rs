@@ -9,8 +9,8 @@ use super::kept::Kept;
 use super::linear::{Block, Linear, Plan};
 use super::losses::{Scored, verdicts};
 use super::vector::{Buffer, whole};
-use crate::backend::tree::{reduce_tree, steps};
 use crate::backend::{Batch, Evaluation, Weighting};
+use crate::parts::{reduce_tree, steps};
 use crate::real::{Real, flat_mut};
 
 /// Models with one weighting.

@@ -8,8 +8,8 @@ use super::linear::{Block, FEW_OUTPUTS, Linear, Plan};
 use super::losses::{Scored, residuals};
 use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
-use crate::backend::tree::{reduce_tree, steps};
 use crate::backend::{Batch, Gradient, Loss, Target};
+use crate::parts::{reduce_tree, steps};
 use crate::real::{Real, flat_mut};
 
 /// What a loss costs for one output of one row, in multiply-adds.

@@ -12,12 +12,12 @@ use fearless_simd::prelude::*;
 
 use super::ahead::Ahead;
 use super::kept::Rows;
-use super::level::with_simd;
 use super::panel::Source;
 use super::products::{DOTS, many_registers, sum_lanes};
 use super::vector::{Vector, load, splat, store};
-use crate::backend::tree::steps;
+use crate::parts::steps;
 use crate::real::Real;
+use crate::simd::with_simd;
 
 /// Vectors in a sum before it is set aside, which keeps its rounding small.
 const RUN: usize = 128;

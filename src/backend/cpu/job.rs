@@ -9,8 +9,8 @@ use super::linear::{GROUP_OUTPUTS, Linear};
 use super::panel::Source;
 use super::vector::MOST_LANES;
 use crate::backend::frame::Frame;
-use crate::backend::tree::split_evenly;
 use crate::backend::{Batch, RowData};
+use crate::parts::split_evenly;
 use crate::real::Real;
 
 /// Rows whose sums stay in the working precision before they are added in `f64`.

@@ -13,7 +13,7 @@ use super::products::{DOTS, Product, TILE_VECTORS, inner, outer};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::backend::Affine;
 use crate::backend::frame::power_of_two;
-use crate::backend::tree::steps;
+use crate::parts::steps;
 use crate::real::Real;
 
 /// Outputs that share a panel. Beyond this many, loading it again costs little and Z stays in cache.

@@ -6,15 +6,16 @@ use ndarray::{Array2, ArrayView2};
 
 use super::ahead::Ahead;
 use super::job::map_each;
-use super::level::{SimdLevel, with_simd};
 use super::losses::{Softmax, largest, logistic};
 use super::transpose::transpose;
 use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for, whole};
+use crate::backend::Host;
 use crate::error::Result;
 use crate::real::{Real, flat_mut, zeros};
+use crate::simd::{SimdLevel, with_simd};
 
 /// Values in one task. Input of up to this size is done on the calling thread, and needs no thread pool.
-pub(crate) const TASK_VALUES: usize = 1 << 15;
+const TASK_VALUES: usize = 1 << 15;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Link {
@@ -23,18 +24,24 @@ enum Link {
     Class,
 }
 
-/// Each row's probability of each class.
-pub(crate) fn probabilities<T: Real>(simd: SimdLevel, z: Array2<T>) -> Result<Array2<T>> {
-    apply(simd, z, Link::Probability)
+impl Host {
+    /// Each row's probability of each class.
+    pub fn probabilities<T: Real>(&self, z: Array2<T>) -> Result<Array2<T>> {
+        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, Link::Probability))
+    }
+
+    /// Their logarithms, which stay finite where the probabilities round to 0.
+    pub fn log_probabilities<T: Real>(&self, z: Array2<T>) -> Result<Array2<T>> {
+        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, Link::LogProbability))
+    }
+
+    /// Each row's first largest column; for one column, whether it is positive.
+    pub fn classes<T: Real>(&self, z: Array2<T>) -> Result<Vec<u32>> {
+        self.install_unless(z.len() <= TASK_VALUES, || Ok(classes(self.simd, z.view())))
+    }
 }
 
-/// Their logarithms, which stay finite where the probabilities round to 0.
-pub(crate) fn log_probabilities<T: Real>(simd: SimdLevel, z: Array2<T>) -> Result<Array2<T>> {
-    apply(simd, z, Link::LogProbability)
-}
-
-/// Each row's first largest column; for one column, whether it is positive.
-pub(crate) fn classes<T: Real>(simd: SimdLevel, z: ArrayView2<'_, T>) -> Vec<u32> {
+fn classes<T: Real>(simd: SimdLevel, z: ArrayView2<'_, T>) -> Vec<u32> {
     let (width, z) = (z.ncols(), z.as_standard_layout());
     let (mut classes, step) = (vec![0; z.nrows()], TASK_VALUES.div_ceil(width));
     let tasks = z.as_slice().unwrap_or_default().chunks(step * width).zip(classes.chunks_mut(step));
@@ -161,8 +168,8 @@ mod tests {
             _ => (crate::backend::rows::uniform((i * width + k) as u64) - 0.5) * (i % 60) as f64,
         };
         let z = Array2::from_shape_fn((n, width), |at| T::of(draw(at)));
-        let (p, log_p) =
-            (probabilities(simd, z.clone()).unwrap(), log_probabilities(simd, z.clone()).unwrap());
+        let [p, log_p] =
+            [Link::Probability, Link::LogProbability].map(|link| apply(simd, z.clone(), link).unwrap());
         for (i, class) in classes(simd, z.view()).into_iter().enumerate() {
             let row: Vec<f64> =
                 (width == 1).then_some(0.0).into_iter().chain(z.row(i).iter().map(|z| z.f64())).collect();

@@ -5,10 +5,10 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::level::{SimdLevel, with_simd};
 use super::vector::{MOST_LANES, Vector, add_at, exp, get, log1p, log1p_unit, put, splat};
 use crate::backend::{Loss, Target};
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 /// Below this exponent a row's share is taken as 0, which keeps later products clear of slow subnormal numbers.
 #[inline(always)]

@@ -11,9 +11,8 @@ mod gradient;
 mod in_place;
 mod job;
 mod kept;
-mod level;
 mod linear;
-pub(crate) mod link;
+mod link;
 mod losses;
 mod moments;
 mod monomials;
@@ -28,18 +27,17 @@ mod vector;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-pub use level::SimdLevel;
 use rayon::prelude::*;
 pub(crate) use scatter::ROUGH_COLUMNS;
-pub(crate) use vector::add_scaled;
 
 use self::job::Job;
 use self::panel::Source;
 use super::frame::{Frame, probe_rows};
-use super::tree::steps;
 use super::{Affine, Backend, Batch, Info, Loss, Nearest, Pass, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
+use crate::parts::steps;
 use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
+use crate::simd::SimdLevel;
 
 /// The least size of a slab of mapped rows, in bytes.
 const MAPPED_SLAB: usize = 16 << 20;

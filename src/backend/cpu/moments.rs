@@ -7,13 +7,13 @@ use fearless_simd::prelude::*;
 
 use super::job::{Job, SLAB};
 use super::kept::Kept;
-use super::level::with_simd;
 use super::panel::{Layout, Panel};
 use super::vector::{Buffer, MOST_LANES, Vector, add_at, flush, get, splat};
 use crate::backend::reply::add_to;
-use crate::backend::tree::{reduce_tree, steps};
 use crate::backend::{Moments, Weighting};
+use crate::parts::{reduce_tree, steps};
 use crate::real::Real;
+use crate::simd::with_simd;
 
 /// Lines of sums: values, squares, weight present and weight missing.
 const SUMS: usize = 4;

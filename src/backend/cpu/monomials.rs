@@ -9,14 +9,14 @@ use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
 use super::kept::Rows;
-use super::level::with_simd;
 use super::panel::{Layout, Panel, Source};
 use super::products::{Product, outer};
 use super::scatter::Sums;
 use super::vector::{Buffer, MOST_LANES, Vector, get, put, stride_for};
-use crate::backend::tree::steps;
 use crate::error::Result;
+use crate::parts::steps;
 use crate::real::Real;
+use crate::simd::with_simd;
 
 /// Beyond this many columns, the sums of all the matrices do not stay in cache.
 const MOST_COLUMNS: usize = 128;

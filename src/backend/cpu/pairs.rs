@@ -6,10 +6,10 @@
 
 use fearless_simd::Simd;
 
-use super::level::{SimdLevel, with_simd};
 use super::strips::STRIP;
 use super::vector::Vector;
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 /// Whether the processor multiplies pairs.
 pub(super) const AVAILABLE: bool = cfg!(target_arch = "x86_64");

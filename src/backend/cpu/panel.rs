@@ -7,10 +7,10 @@ use ndarray::ArrayView2;
 use super::ahead::Ahead;
 use super::centre::{Centring, Lines, centre};
 use super::kept::Rows;
-use super::level::{SimdLevel, with_simd};
 use super::transpose::{THIN, transpose};
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::real::{Real, View, either};
+use crate::simd::{SimdLevel, with_simd};
 
 /// A panel that fits a first-level cache, beside the rows it is loaded from.
 const LIGHT_BYTES: usize = 12 << 10;

@@ -9,10 +9,10 @@ use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
 use super::ahead::Ahead;
-use super::level::{SimdLevel, with_simd};
 use super::pairs;
 use super::vector::{MOST_LANES, Vector, load, splat, store};
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 /// Vectors across the widest tile of [`outer`].
 pub(super) const TILE_VECTORS: usize = 3;

@@ -7,16 +7,16 @@ use ndarray::Array2;
 
 use super::job::{READ_WORK, TASK_WORK, map_each};
 use super::kept::Rows;
-use super::level::SimdLevel;
 use super::linear::{Block, Linear, Plan};
 use super::panel::Source;
 use super::transpose::transpose;
 use super::vector::MOST_LANES;
 use crate::backend::Affine;
 use crate::backend::frame::power_of_two;
-use crate::backend::tree::{split_evenly, steps};
 use crate::error::Result;
+use crate::parts::{split_evenly, steps};
 use crate::real::{Real, View, flat_mut, zeros};
+use crate::simd::SimdLevel;
 
 /// The fewest rows that are worth a task.
 pub(super) fn least_rows(map: &Affine) -> usize {

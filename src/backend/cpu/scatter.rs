@@ -9,17 +9,17 @@ use rayon::prelude::*;
 
 use super::job::{Job, SLAB, TASK_WORK, map_each};
 use super::kept::Kept;
-use super::level::{SimdLevel, with_simd};
 use super::pairs;
 use super::panel::{Layout, Panel, Source};
 use super::products::{Product, outer};
 use super::strips::{Strips, WIDE_SLAB};
 use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
-use crate::backend::tree::{reduce_tree, steps};
 use crate::backend::{Scatter, Weighting};
 use crate::error::Result;
+use crate::parts::{reduce_tree, steps};
 use crate::real::{Real, flat_mut, zeros};
+use crate::simd::{SimdLevel, with_simd};
 
 /// From this many columns on, rounding the rows to [`pairs`] costs less than it saves.
 pub(crate) const ROUGH_COLUMNS: usize = 256;

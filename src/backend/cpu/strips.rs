@@ -8,14 +8,14 @@ use rayon::prelude::*;
 
 use super::ahead::{Ahead, prefetch};
 use super::kept::{Kept, Rows};
-use super::level::with_simd;
 use super::pairs;
 use super::panel::{Layout, Panel, Source};
 use super::products::{Product, TILE_VECTORS, outer, outer_of_pairs};
 use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
-use crate::backend::tree::steps;
+use crate::parts::steps;
 use crate::real::Real;
+use crate::simd::with_simd;
 
 /// Columns in a strip: whole register tiles on every instruction set.
 pub(super) const STRIP: usize = TILE_VECTORS * MOST_LANES;

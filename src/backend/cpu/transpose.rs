@@ -6,9 +6,9 @@ use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
 use super::ahead::Ahead;
-use super::level::{SimdLevel, with_simd};
 use super::vector::{MOST_LANES, Vector, load, splat, store};
 use crate::real::Real;
+use crate::simd::{SimdLevel, with_simd};
 
 /// Up to this many lines, or values in a line, single moves beat a tile.
 pub(super) const THIN: usize = 3;

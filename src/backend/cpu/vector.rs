@@ -6,7 +6,6 @@ use std::ops::{Deref, DerefMut};
 use fearless_simd::prelude::*;
 use fearless_simd::{Simd, SimdFloatElement};
 
-use super::level::{SimdLevel, with_simd};
 use crate::real::{Real, prefer_huge_pages};
 
 /// The widest vector of `T` that the instruction set `S` has.
@@ -17,11 +16,6 @@ pub(super) const LINE: usize = 64;
 
 /// The most lanes that any vector has.
 pub(super) const MOST_LANES: usize = 16;
-
-#[inline(always)]
-pub(super) fn vector_bytes<S: Simd>(_: S) -> usize {
-    size_of::<Vector<f32, S>>()
-}
 
 /// A distance between lines of `len` values: an odd number of cache lines, so that they use every cache set.
 pub(super) fn stride_for<T>(len: usize) -> usize {
@@ -71,22 +65,6 @@ impl<T> DerefMut for Buffer<T> {
 /// Finishes short sums in `f64`, and clears them for the next rows.
 pub(super) fn flush<T: Real>(short: &mut [T], totals: &mut [f64]) {
     totals.iter_mut().zip(short).for_each(|(total, short)| *total += std::mem::take(short).f64());
-}
-
-/// Adds `factor` times `part` to `total`, with the same bits on every instruction set.
-#[inline]
-pub(crate) fn add_scaled(total: &mut [f64], factor: f64, part: &[f64]) {
-    #[inline(always)]
-    fn add(total: &mut [f64], factor: f64, part: &[f64]) {
-        for (total, part) in total.iter_mut().zip(part) {
-            *total += factor * part;
-        }
-    }
-    if part.len() < 128 {
-        add(total, factor, part)
-    } else {
-        with_simd!(SimdLevel::best(), _simd => add(total, factor, part))
-    }
 }
 
 /// A class number that was held as `T`. Unlike a cast, which must saturate, this is one addition.

@@ -7,8 +7,8 @@ use super::context::{Mapping, failure, lost};
 use super::kernel::{Kernel, Params};
 use super::layout::VEC;
 use super::scratch::{ALIGN, DISPATCHES, Role, Scratch};
-use crate::backend::tree::steps;
 use crate::error::Result;
+use crate::parts::steps;
 
 /// Workgroups along one side of a dispatch; WebGPU allows 65,535.
 pub const GRID: usize = 1 << 15;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::backend::tree::steps;
+use crate::parts::steps;
 
 /// Bytes in a vec4, the unit of every width.
 pub const VEC: usize = 16;

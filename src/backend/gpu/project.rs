@@ -13,8 +13,8 @@ use super::scratch::Role;
 use super::walk::Source;
 use crate::backend::Affine;
 use crate::backend::frame::Frame;
-use crate::backend::tree::steps;
 use crate::error::Result;
+use crate::parts::steps;
 use crate::real::{Real, flat_mut, zeros};
 
 /// vec4s of a row that one dispatch sums over. This bounds both the loops and the rounding.

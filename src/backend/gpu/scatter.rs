@@ -10,9 +10,9 @@ use super::scratch::Role;
 use super::tables::Tables;
 use super::walk::Source;
 use crate::backend::frame::Frame;
-use crate::backend::tree::steps;
 use crate::backend::{Batch, Scatter, Weighting};
 use crate::error::Result;
+use crate::parts::steps;
 use crate::real::{flat_mut, zeros};
 
 /// The running sums of `sets` products Aᵀ·diag(s)·X, tile by tile.

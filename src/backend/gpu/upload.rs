@@ -13,8 +13,8 @@ use super::job::{Job, Window};
 use super::kernel::Row;
 use super::layout::{ROW, VEC};
 use crate::backend::frame::Frame;
-use crate::backend::tree::steps;
 use crate::error::Result;
+use crate::parts::steps;
 use crate::real::{Real, View, either};
 
 const RING: usize = 3;

@@ -12,8 +12,8 @@ use super::matrix::Basis;
 use super::project::Packed;
 use super::scratch::{ALIGN, Role};
 use crate::backend::frame::Frame;
-use crate::backend::tree::steps;
 use crate::error::Result;
+use crate::parts::steps;
 
 /// Where the rows of a pass come from.
 #[derive(Clone, Copy)]

@@ -37,8 +37,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use batch::solve;
 pub(crate) use variances::variances;
 
-use crate::backend::cpu::add_scaled;
 use crate::backend::{Affine, Loss, Target, Weighting};
+use crate::vector::{add_scaled, difference, dot};
 
 /// Why a solver stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -120,12 +120,4 @@ pub(crate) struct Solution {
     pub stop: Stop,
     /// Whether it was found by [`margin::near_margin`].
     pub near_margin: bool,
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    ndarray::aview1(a).dot(&ndarray::aview1(b))
-}
-
-fn difference(a: &[f64], b: &[f64]) -> Vec<f64> {
-    a.iter().zip(b).map(|(a, b)| a - b).collect()
 }

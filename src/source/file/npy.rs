@@ -5,8 +5,8 @@ use ndarray_npy::{ViewNpyError, ViewNpyExt};
 
 use super::Format;
 use super::mapping::Mapping;
-use crate::backend::tree::steps;
 use crate::files::file_error;
+use crate::parts::steps;
 use crate::real::either;
 use crate::source::{Block, block_rows};
 use crate::{AnyLabel, Precision, Real, Result, View};

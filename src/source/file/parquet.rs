@@ -13,8 +13,8 @@ use rayon::prelude::*;
 
 use super::Format;
 use super::mapping::Mapping;
-use crate::backend::tree::steps;
 use crate::files::file_error;
+use crate::parts::steps;
 use crate::real::{flat_mut, zeros};
 use crate::source::{Block, block_rows};
 use crate::table::Kind;

@@ -47,7 +47,7 @@ fn read_as<T: ReadableElement>(
     let mut cells = zeros::<f64>(rows, width)?;
     let mut words: Vec<Words> = (0..width).map(|_| Words::default()).collect();
     let (fortran, (mut row, mut column)) = (header.layout.is_fortran(), (0, 0));
-    for batch in crate::backend::tree::steps(0..cells.len(), BATCH) {
+    for batch in crate::parts::steps(0..cells.len(), BATCH) {
         let bytes = stream.by_ref().take((batch.len() * size_of::<T>()) as u64);
         let values = T::read_to_end_exact_vec(bytes, &header.type_descriptor, batch.len());
         for value in values.map_err(|error| format!("the array is cut short or damaged: {error}"))? {

@@ -1,6 +1,6 @@
 //! The instruction sets that the kernels are compiled for.
 
-use fearless_simd::Level;
+use fearless_simd::{Level, Simd, SimdFloatElement};
 
 /// Evaluates `$body` compiled for a [`SimdLevel`]. All that it calls must be `#[inline(always)]`.
 ///
@@ -25,11 +25,11 @@ macro_rules! with_simd {
         fearless_simd::dispatch!($level.0, $simd => $body)
     };
 }
-pub(super) use with_simd;
+pub(crate) use with_simd;
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub struct SimdLevel(pub(super) Level);
+pub struct SimdLevel(pub(crate) Level);
 
 impl SimdLevel {
     /// The widest one, or the one that `EIGENFIT_SIMD` names if the processor has it.
@@ -63,7 +63,12 @@ impl SimdLevel {
     }
 
     /// Values of `T` in one vector.
-    pub(super) fn lanes<T>(self) -> usize {
-        with_simd!(self, simd => super::vector::vector_bytes(simd)) / size_of::<T>()
+    pub(crate) fn lanes<T>(self) -> usize {
+        with_simd!(self, simd => vector_bytes(simd)) / size_of::<T>()
     }
+}
+
+#[inline(always)]
+fn vector_bytes<S: Simd>(_: S) -> usize {
+    size_of::<<f32 as SimdFloatElement>::Native<S>>()
 }
