@@ -7,7 +7,7 @@ use crate::backend::{Passes, Report, RowData, Weighting};
 use crate::data::Data;
 use crate::device::{Device, Work};
 use crate::error::{Result, check_stored};
-use crate::spread::{divisor, is_constant};
+use crate::spread::{divisor, is_constant, rounding};
 
 /// The settings of a covariance estimate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +41,8 @@ impl Covariance {
     pub fn fit_passes(&self, passes: &Passes<'_>) -> Result<FittedCovariance> {
         let scatter = passes.scatter_of(&Weighting::default())?;
         let matrix = scatter.matrix / divisor(scatter.weight, self.ddof)?;
-        Ok(FittedCovariance { mean: scatter.mean, matrix, weight: scatter.weight, report: passes.report() })
+        let (rounding, report) = (rounding(passes.stored()), passes.report());
+        Ok(FittedCovariance { mean: scatter.mean, matrix, weight: scatter.weight, rounding, report })
     }
 }
 
@@ -51,6 +52,9 @@ pub struct FittedCovariance {
     mean: Vec<f64>,
     matrix: Array2<f64>,
     weight: f64,
+    /// See [`rounding`].
+    #[serde(default = "crate::spread::unstated_rounding")]
+    rounding: f64,
     report: Report,
 }
 
@@ -67,8 +71,9 @@ impl FittedCovariance {
 
     /// Pearson's correlations. A constant column has 1 with itself and 0 with the others.
     pub fn correlation(&self) -> Array2<f64> {
-        let inverse =
-            |(&variance, &mean)| if is_constant(variance, mean) { 0.0 } else { f64::sqrt(variance).recip() };
+        let inverse = |(&variance, &mean)| {
+            if is_constant(variance, mean, self.rounding) { 0.0 } else { f64::sqrt(variance).recip() }
+        };
         let inverse: Vec<f64> = self.matrix.diag().iter().zip(&self.mean).map(inverse).collect();
         Array2::from_shape_fn(self.matrix.dim(), |(i, j)| {
             if i == j { 1.0 } else { (self.matrix[[i, j]] * (inverse[i] * inverse[j])).clamp(-1.0, 1.0) }
@@ -91,6 +96,7 @@ impl FittedCovariance {
         check_stored("mean", &self.mean, p, f64::MIN)?;
         check_stored("matrix", &self.matrix, p.saturating_mul(p), f64::MIN)?;
         check_stored("the diagonal of matrix", self.matrix.diag(), p, 0.0)?;
+        check_stored("rounding", [&self.rounding], 1, 0.0)?;
         check_stored("weight", [&self.weight], 1, f64::MIN_POSITIVE)
     }
 }

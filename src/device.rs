@@ -9,6 +9,7 @@ use crate::backend::gpu::{Adapter, Context, Counters, Matrix, Settings, Tiles};
 use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
 use crate::error::{Error, Result};
 use crate::real::{Precision, View};
+use crate::watch::Watch;
 
 const VARIABLE: &str = "EIGENFIT_DEVICE";
 
@@ -159,12 +160,12 @@ impl Device {
         self
     }
 
-    /// Calls `callback` before each pass, on any thread. `Break` ends the call with [`Error::Cancelled`].
+    /// Calls `callback` before each pass and during long steps, on any thread. `Break` ends the call with [`Error::Cancelled`].
     pub fn with_progress(
         mut self,
         callback: impl Fn(&Progress) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
-        self.host.callback = Some(Arc::new(callback));
+        self.host.watch = Watch::new(Some(Arc::new(callback)));
         self
     }
 
@@ -225,12 +226,12 @@ impl Device {
 
     /// Runs passes on a backend of your own, with this device's threads and callback.
     pub fn attach<'a>(&self, backend: impl Backend + 'a) -> Passes<'a> {
-        Passes::new(Box::new(backend), self.host.clone())
+        Passes::new(Box::new(backend), self.host.for_call())
     }
 
     /// The same device without the callback, for passes that are parts of a larger one.
     pub(crate) fn quiet(&self) -> Self {
-        Self { host: Host { callback: None, ..self.host.clone() }, ..self.clone() }
+        Self { host: Host { watch: Arc::default(), ..self.host }, ..self.clone() }
     }
 
     /// Runs `work` on one of this device's threads. Calls inside it that take no device keep to its thread limit.
@@ -254,26 +255,27 @@ impl Device {
         resident: Option<&Arc<Matrix>>,
     ) -> Result<Passes<'a>> {
         self.check(x)?;
+        let host = self.host.for_call();
+        let on_cpu = |cpu| Passes::new(Box::new(cpu), host.clone());
         let nothing_to_check = rows.labels.is_none() && rows.weights.is_none() && rows.groups.is_none();
         if nothing_to_check
             && matches!(self.place, Place::Cpu | Place::Auto)
             && x.dim().0 * x.dim().1 <= 1 << 16
         {
             // Too small for any GPU, and not worth waking a thread to find that out.
-            return Ok(self.attach(Cpu::new(x, rows, self.host.simd)));
+            return Ok(on_cpu(Cpu::new(x, rows, &host)));
         }
         self.host.install(|| {
             rows.check(x.dim().0)?;
             let context = self.context_for(x, if resident.is_some() { Work::MANY_PASSES } else { work });
-            let on_gpu = |gpu: Arc<Context>| {
-                gpu.passes((&self.settings, &self.host), (x, rows), resident, self.may_move)
-            };
-            let cpu = || Cpu::new(x, rows, self.host.simd);
+            let on_gpu =
+                |gpu: Arc<Context>| gpu.passes((&self.settings, &host), (x, rows), resident, self.may_move);
+            let cpu = || Cpu::new(x, rows, &host);
             match context.and_then(|context| context.map(on_gpu).transpose()) {
                 Err(why @ Error::Gpu(_)) if self.may_move => {
-                    Ok(self.attach(cpu().instead_of_gpu(why.to_string())))
+                    Ok(on_cpu(cpu().instead_of_gpu(why.to_string())))
                 }
-                passes => Ok(passes?.unwrap_or_else(|| self.attach(cpu()))),
+                passes => Ok(passes?.unwrap_or_else(|| on_cpu(cpu()))),
             }
         })
     }

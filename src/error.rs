@@ -23,9 +23,11 @@ pub enum Error {
     #[error("class {class} {problem}")]
     Class { class: String, problem: String },
     #[error(
-        "no optimum exists: the classes are separable, so unpenalised coefficients grow without bound; add a penalty"
+        "no optimum exists: rows of class {class} are separable from the others{}, so unpenalised coefficients grow \
+         without bound; add a penalty",
+        column.map_or(String::new(), |column| format!(", chiefly by column {column}"))
     )]
-    Separable,
+    Separable { column: Option<usize>, class: String },
     #[error("column {column} is a linear combination of earlier columns or the intercept")]
     Collinear { column: usize },
     #[error("the fit did not reach the optimum: {0}")]
@@ -57,6 +59,10 @@ impl Error {
 
     pub(crate) fn class(class: &impl std::fmt::Debug, problem: impl ToString) -> Self {
         Self::Class { class: format!("{class:?}"), problem: problem.to_string() }
+    }
+
+    pub(crate) fn no_threads(cause: impl std::fmt::Display) -> Self {
+        Self::Backend(format!("could not start threads: {cause}"))
     }
 
     /// The same error, for a block that starts at `first_row` of a larger matrix.

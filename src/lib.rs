@@ -43,6 +43,7 @@ pub mod synthetic;
 pub mod table;
 mod threads;
 mod vector;
+mod watch;
 
 pub use backend::gpu::{Adapter, Counters, Tiles};
 pub use covariance::{Covariance, FittedCovariance};
@@ -62,7 +63,7 @@ pub use resident::Resident;
 pub use saved::{Model, ModelFile};
 pub use scaler::{FittedScaler, StandardScaler};
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
-pub use solver::linear::Stop;
+pub use solver::linear::{Excess, Separation, Stop};
 pub use split::{
     Fold, FoldPlan, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest, encode_view as encode_labels,
 };

@@ -227,10 +227,28 @@ pub(crate) fn all_finite<T: Real, D: ndarray::Dimension>(values: ndarray::ArrayV
 pub(crate) fn zeros<T: Real>(rows: usize, columns: usize) -> Result<Array2<T>> {
     let len = rows.saturating_mul(columns);
     let bytes = len.saturating_mul(size_of::<T>());
+    expect_room(bytes as f64)?;
     let mut data =
         bytemuck::allocation::try_zeroed_vec::<T>(len).map_err(|()| Error::OutOfMemory { bytes })?;
     prefer_huge_pages(&mut data);
     Array2::from_shape_vec((rows, columns), data).map_err(|_| Error::OutOfMemory { bytes })
+}
+
+/// Fails unless this many more bytes can be allocated.
+///
+/// A failed allocation aborts the process, and most are made in libraries. So each step whose memory grows with the
+/// input first asks here for what it will take at its peak.
+pub(crate) fn expect_room(bytes: f64) -> Result<()> {
+    /// Steps below this size are not worth the system call. The slack left by larger ones covers them.
+    const SMALL: f64 = (1 << 20) as f64;
+    const SLACK: f64 = (16 << 20) as f64;
+    if bytes < SMALL {
+        return Ok(());
+    }
+    let mut room = Vec::<u8>::new();
+    let reserved = room.try_reserve_exact((bytes + SLACK) as usize);
+    std::hint::black_box(&mut room);
+    reserved.map_err(|_| Error::OutOfMemory { bytes: bytes as usize })
 }
 
 /// Faulting a large result in 4 KiB pages costs more than computing it.

@@ -10,8 +10,11 @@ use crate::backend::{Affine, Moments, Passes, Report, RowData, Weighting};
 use crate::data::Data;
 use crate::device::{Device, Work};
 use crate::error::{Error, Result, check_stored, expect_count};
-use crate::real::{Real, zeros};
-use crate::spread::{divisor, is_constant};
+use crate::real::{Precision, Real, zeros};
+use crate::spread::{divisor, is_constant, rounding};
+
+/// Rounding errors above this would show beside standardised columns.
+const VISIBLE: f64 = 1e-3;
 
 /// The settings of a scaler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,17 +57,22 @@ impl StandardScaler {
             // Values may all be missing, but weights may not all be 0.
             divisor(passes.census()?.weight.sum(), 0)?;
         }
-        Ok(FittedScaler { report: passes.report(), ..self.of_moments(&moments) })
+        Ok(FittedScaler { report: passes.report(), ..self.of_moments(&moments, passes.stored()) })
     }
 
     /// The scaler of columns whose statistics are known.
     pub fn from_moments(&self, moments: &Moments) -> Result<FittedScaler> {
-        let made = self.of_moments(moments);
+        let made = self.of_moments(moments, Precision::Double);
         made.check().map(|()| made)
     }
 
-    pub(crate) fn of_moments(&self, moments: &Moments) -> FittedScaler {
-        FittedScaler { settings: *self, moments: moments.clone(), report: Report::default() }
+    pub(crate) fn of_moments(&self, moments: &Moments, stored: Precision) -> FittedScaler {
+        FittedScaler {
+            settings: *self,
+            moments: moments.clone(),
+            rounding: rounding(stored),
+            report: Report::default(),
+        }
     }
 }
 
@@ -73,6 +81,9 @@ impl StandardScaler {
 pub struct FittedScaler {
     settings: StandardScaler,
     moments: Moments,
+    /// See [`rounding`].
+    #[serde(default = "crate::spread::unstated_rounding")]
+    rounding: f64,
     report: Report,
 }
 
@@ -98,10 +109,16 @@ impl FittedScaler {
         self.mean().iter().map(|&mean| if self.settings.with_mean { mean } else { 0.0 }).collect()
     }
 
-    /// What the transform divides by: the standard deviation, or 1 for a constant column or without `with_std`.
+    /// What the transform divides by: the standard deviation, or 1 without `with_std`.
+    ///
+    /// For a column that is constant up to rounding it is 1, or the size of the mean where the rounding errors would
+    /// otherwise exceed 1e-3.
     pub fn scale(&self) -> Vec<f64> {
-        let scale = |(variance, &mean): (f64, _)| {
-            if self.settings.with_std && !is_constant(variance, mean) { variance.sqrt() } else { 1.0 }
+        let scale = |(variance, &mean): (f64, &f64)| match variance.sqrt() {
+            _ if !self.settings.with_std => 1.0,
+            deviation if !is_constant(variance, mean, self.rounding) => deviation,
+            deviation if deviation > VISIBLE => mean.abs(),
+            _ => 1.0,
         };
         self.variance().into_iter().zip(self.mean()).map(scale).collect()
     }
@@ -119,7 +136,8 @@ impl FittedScaler {
     /// The scaler of the rows of both, with the settings of this one. This is how to fit batch by batch.
     pub fn merge(&self, other: &Self) -> Result<Self> {
         expect_count("columns of X", self.mean().len(), other.mean().len())?;
-        let mut merged = Self { report: other.report.clone(), ..self.clone() };
+        let rounding = self.rounding.max(other.rounding);
+        let mut merged = Self { rounding, report: other.report.clone(), ..self.clone() };
         merged.moments.merge(&other.moments, 1.0);
         match merged.moments.squares.iter().position(|squares| !squares.is_finite()) {
             Some(column) => Err(Error::Overflow { column }),
@@ -146,6 +164,7 @@ impl FittedScaler {
     /// Checks the shapes and values of a deserialised model.
     pub fn check(&self) -> Result<()> {
         let p = self.mean().len();
+        check_stored("rounding", [&self.rounding], 1, 0.0)?;
         check_stored("mean", self.mean(), p, f64::MIN)?;
         check_stored("weight", self.weight(), p, 0.0)?;
         check_stored("squares", &self.moments.squares, p, 0.0)?;

@@ -251,7 +251,8 @@ class GridSearchCV(model_selection.GridSearchCV):
             if model is not None:
                 self.best_estimator_ = candidates[self.best_index_].fitted(model, data.classes, names)
                 self.refit_time_ = time.perf_counter() - state.refit_start
-                warn_unconverged("The best estimator", model.steps()[-1].attributes()["problem"])
+                last = steps_of(self.best_estimator_)[-1]
+                warn_unconverged("The best estimator", last._problem(last._model.attributes()))
                 if names is not None:
                     self.feature_names_in_ = names
             self.scorer_, self.batched_ = getattr(scorers, "_scorers", scorers), True

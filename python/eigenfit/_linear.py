@@ -19,8 +19,10 @@ from ._settings import Array, ClassifierSettings, DeviceName, PipelineSettings
 
 ClassWeight: TypeAlias = dict[Any, float] | Literal["balanced"] | None
 
-LEAST_ITERATIONS = 10_000
-"""A lower `max_iter` was meant for another solver, and is raised to this."""
+DEFAULT_TOL = 1e-4
+"""scikit-learn's default, which like any lower `tol` asks for the accuracy promise."""
+MOST_ITERATIONS = 10_000
+"""What scikit-learn's default `max_iter` stands for."""
 
 
 def warn_unconverged(what: str, problem: str | None) -> None:
@@ -36,7 +38,9 @@ class Classifier(Estimator):
     _logistic: ClassVar[bool]
     fit_intercept: bool
     class_weight: ClassWeight
+    tol: float
     max_iter: int
+    _default_max_iter: ClassVar[int]
 
     def _settings(self, classes: Array) -> ClassifierSettings:
         raise NotImplementedError
@@ -44,6 +48,7 @@ class Classifier(Estimator):
     def _with_penalty(
         self, classes: Array, c: float, l1_ratio: float, scaling: float | None
     ) -> ClassifierSettings:
+        limit = int(self.max_iter)
         return ClassifierSettings(
             logistic=self._logistic,
             c=float(c),
@@ -52,20 +57,35 @@ class Classifier(Estimator):
             intercept_scaling=scaling,
             balanced=self.class_weight == "balanced",
             class_weights=_labels.class_weights(self.class_weight, classes),
-            most_iterations=min(max(int(self.max_iter), LEAST_ITERATIONS), 2**31),
+            tolerance=min(float(self.tol), 1e300) if self.tol > DEFAULT_TOL else 0.0,
+            most_iterations=limit if limit < self._default_max_iter else min(max(limit, MOST_ITERATIONS), 2**31),
         )
 
     def _solve(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        is_warm = getattr(self, "warm_start", False) and hasattr(self, "coef_")
+        start = self._current() if is_warm else None
         with fitting(self, X, y):
             require_target(self, y)
             data = Data(validated(self, X, reset=True), self._place(), y, sample_weight)
-            model = _native.fit_pipeline(
-                data.rows(), data.place, PipelineSettings(self._settings(data.classes))
-            )
+            settings = self._settings(data.classes)._replace(start=start)
+            model = _native.fit_pipeline(data.rows(), data.place, PipelineSettings(settings))
             self.classes_: Array = data.classes
-            problem = self._adopt(model)["problem"]
+            problem = self._problem(self._adopt(model))
         warn_unconverged(type(self).__name__, problem)
         return self
+
+    def _problem(self, found: dict[str, Any]) -> str | None:
+        """Why the fit with these native attributes is short of an optimum, in the user's names."""
+        if not found["separation"]:
+            return found["problem"]
+        column, label = found["separation"]
+        if column is not None and hasattr(self, "feature_names_in_"):
+            column = str(self.feature_names_in_[column])
+        cause = "" if column is None else f", chiefly by column {column!r}"
+        return (
+            f"rows of class {self.classes_.tolist()[label]!r} are separable from the others{cause}, "
+            "so no optimum exists without a penalty"
+        )
 
     def decision_function(self, X: Any) -> Any:
         """The decision values, in X's float type: one per row for two classes, else one per row and class."""
@@ -84,6 +104,8 @@ class Classifier(Estimator):
         self.coef_: Array = found["coef"]
         self.intercept_: Array = found["intercept"]
         self.n_features_in_ = self.coef_.shape[1]
+        self.excess_: float | None = found["excess"]
+        self.excess_proved_: bool = found["proved"]
         # A small problem is solved on its sample, which is all of it, and takes no further step.
         steps = max(found["iterations"], 1)
         self.n_iter_: Any = np.array([steps], dtype=np.int32) if self._logistic else steps
@@ -110,6 +132,7 @@ class Logistic(Classifier):
     """What logistic regression does with or without cross-validation."""
 
     _logistic = True
+    _default_max_iter = 100
     solver: str
     intercept_scaling: float
 
@@ -130,10 +153,15 @@ class LogisticRegression(Logistic, linear_model.LogisticRegression):
     """Logistic and softmax regression with an L2, L1 or elastic-net penalty, solved to the optimum.
 
     Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegression`. Every solver
-    takes every penalty, and neither `tol` nor `max_iter` ends a fit early.
+    takes every penalty.
 
     Parameters
     ----------
+    tol : float, default=1e-4
+        Above the default, how far above its optimum the objective may end, relatively. Otherwise the fit
+        keeps the accuracy promise.
+    max_iter : int, default=100
+        Below the default, the most steps. Otherwise at least 10,000 are allowed.
     n_jobs : int, default=None
         The most threads to use. None is one per core, or `OMP_NUM_THREADS`.
     device : {"auto", "cpu", "gpu"}, default="auto"
@@ -142,6 +170,10 @@ class LogisticRegression(Logistic, linear_model.LogisticRegression):
     ----------
     device_ : str
         Where the fit ran.
+    excess_ : float
+        At most this share of the objective lies above the optimum.
+    excess_proved_ : bool
+        Whether a duality gap proves that. Otherwise it is an estimate.
     """
 
     _parameter_constraints = {**linear_model.LogisticRegression._parameter_constraints, **DEVICE}
@@ -205,20 +237,30 @@ class LinearSVC(Classifier, svm.LinearSVC):
     """A linear support vector classifier with the squared hinge, solved to the optimum.
 
     Parameters and attributes are those of :class:`sklearn.svm.LinearSVC`, without `loss="hinge"` and
-    `multi_class="crammer_singer"`. Neither `tol` nor `max_iter` ends a fit early.
+    `multi_class="crammer_singer"`.
 
     Parameters
     ----------
+    tol : float, default=1e-4
+        Above the default, how far above its optimum the objective may end, relatively. Otherwise the fit
+        keeps the accuracy promise.
+    max_iter : int, default=1000
+        Below the default, the most steps. Otherwise at least 10,000 are allowed.
     device : {"auto", "cpu", "gpu"}, default="auto"
 
     Attributes
     ----------
     device_ : str
         Where the fit ran.
+    excess_ : float
+        At most this share of the objective lies above the optimum.
+    excess_proved_ : bool
+        Whether a duality gap proves that. Otherwise it is an estimate.
     """
 
     _parameter_constraints = {**svm.LinearSVC._parameter_constraints, **DEVICE}
     _logistic = False
+    _default_max_iter = 1000
 
     def __init__(
         self,

@@ -185,7 +185,7 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         if model is None:
             mean = paths[chosen, np.arange(len(chosen))].mean(axis=0)
             model = Model.classifier(mean[:, :-1], mean[:, -1], True)
-        problem = self._adopt(model)["problem"]
+        problem = self._problem(self._adopt(model))
         self.device_ = found["device"]
         self.Cs_, self.l1_ratios_ = cs, ratios
         self.C_: Any = float(cs[chosen % len(cs)].mean())

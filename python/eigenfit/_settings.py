@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 DeviceName: TypeAlias = Literal["auto", "cpu", "gpu"]
+Report: TypeAlias = Callable[[str, int, tuple[float, float] | None], None]
+"""Takes the kind of the next pass, the passes so far, and a classifier's objective with its bound."""
 
 cores: Callable[[], int] = cache(cpu_count)
 
@@ -20,7 +22,7 @@ class Place(NamedTuple):
     name: str
     threads: int
     """0 is one per core."""
-    report: Callable[[str, int], None] | None = None
+    report: Report | None = None
 
 
 def place(device: str = "cpu", n_jobs: int | None = None, title: str | None = None) -> Place:
@@ -34,15 +36,18 @@ def place(device: str = "cpu", n_jobs: int | None = None, title: str | None = No
     return Place(device, threads, _printer(title) if title else None)
 
 
-def _printer(title: str) -> Callable[[str, int], None]:
+def _printer(title: str) -> Report:
     start, shown = time.perf_counter(), -1
 
-    def report(kind: str, passes: int) -> None:
+    def report(kind: str, passes: int, standing: tuple[float, float] | None) -> None:
         nonlocal shown
         # Passes over a sample do not advance the count, and would flood the screen.
         if passes > shown:
             shown = passes
-            print(f"[{title}] {time.perf_counter() - start:.2f} s, {passes} passes done: {kind}")
+            line = f"[{title}] {time.perf_counter() - start:.2f} s, {passes} passes done: {kind}"
+            if standing:
+                line += "; objective {:.9g}, at most {:.1e} of it above the optimum".format(*standing)
+            print(line)
             sys.stdout.flush()
 
     return report
@@ -80,7 +85,10 @@ class ClassifierSettings(NamedTuple):
     """None leaves the intercept out of the penalty."""
     balanced: bool
     class_weights: list[float] | None
+    tolerance: float
     most_iterations: int
+    start: Any = None
+    """A native `Model` to start from."""
 
 
 class PipelineSettings(NamedTuple):

@@ -41,7 +41,8 @@ impl Caller {
     fn watch(&self, device: Device, report: Option<Arc<Py<PyAny>>>) -> Device {
         let caller = self.clone();
         device.with_progress(move |progress| {
-            let arguments = (progress.pass, progress.passes);
+            let arguments =
+                (progress.pass, progress.passes, progress.standing.map(|at| (at.objective, at.bound)));
             let reported =
                 report.clone().map(|report| caller.ask(move |py| report.call1(py, arguments).map(drop)));
             match caller.failed.load(Ordering::Relaxed) || matches!(reported, Some(Err(_))) {

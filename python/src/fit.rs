@@ -1,7 +1,7 @@
 //! Fits and searches.
 
 use eigenfit::prelude::*;
-use eigenfit::{AnyLabel, Comparison, Fold, FoldPlan, Real, Scores, Stop, Work};
+use eigenfit::{AnyLabel, Comparison, Fold, FoldPlan, Real, Scores, Work};
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
@@ -108,16 +108,11 @@ impl Outcome {
             test: candidates.iter().map(|candidate| folds(&candidate.test)).collect(),
             train: candidates.iter().map(|candidate| folds(&candidate.train)).collect(),
             features: candidates.iter().map(|candidate| candidate.features).collect(),
-            problems: candidates.iter().map(|candidate| problem(candidate.stop)).collect(),
+            problems: candidates.iter().map(|candidate| candidate.problem()).collect(),
             models: models.into_iter().map(|folds| folds.into_iter().map(numbered).collect()).collect(),
             device: report.device,
         }
     }
-}
-
-/// Why a fit is short of the optimum, if it is.
-pub fn problem(stop: Stop) -> Option<String> {
-    (stop != Stop::Optimum).then(|| stop.to_string())
 }
 
 #[derive(FromPyObject)]

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use eigenfit::backend::{Affine, Moments, Report, RowData};
 use eigenfit::prelude::*;
 use eigenfit::table::{Cells, Table};
-use eigenfit::{AnyLabel, Error, FittedPca, FittedScaler, Model as Kind, ModelFile, Real, Result, Values};
+use eigenfit::{
+    AnyLabel, Convergence, Error, FittedPca, FittedScaler, Model as Kind, ModelFile, Real, Result, Stop,
+    Values,
+};
 use ndarray::{AsArray, Dimension};
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
 use pyo3::prelude::*;
@@ -14,7 +17,6 @@ use pyo3::types::PyDict;
 use crate::call::{brief, interruptible};
 use crate::error::raise;
 use crate::file::PlainLabel;
-use crate::fit::problem;
 use crate::rows::{Matrix, either, to_numpy};
 use crate::settings::{Place, ScalerSettings};
 
@@ -46,6 +48,10 @@ impl Model {
 
     pub fn of_classifier(classifier: impl Into<FittedPipeline<AnyLabel>>) -> Self {
         Self(ModelFile::new(Kind::Classifier(classifier.into())))
+    }
+
+    pub fn as_classifier(&self) -> Option<&FittedClassifier<AnyLabel>> {
+        if let Kind::Classifier(model) = &self.0.model { Some(model) } else { None }
     }
 
     fn lacks(&self, what: &str) -> Error {
@@ -251,14 +257,18 @@ impl Model {
                 pca.report()
             }
             Kind::Classifier(model) => {
+                let Convergence { stop, iterations, excess, separation, .. } = model.convergence();
                 set! {
                     classes: model.classes().iter().cloned().map(PlainLabel::from).collect::<Vec<_>>(),
                     coef: model.coefficients().to_pyarray(py),
                     intercept: vector(model.intercept()),
                     c: model.c(),
                     logistic: model.has_probabilities(),
-                    iterations: model.convergence().iterations,
-                    problem: problem(model.convergence().stop),
+                    iterations: iterations,
+                    problem: (stop != Stop::Optimum).then(|| stop.to_string()),
+                    excess: excess.map(|excess| excess.share),
+                    proved: excess.is_some_and(|excess| excess.proved),
+                    separation: separation.map(|at| (at.column, at.class)),
                 }
                 model.report()
             }

@@ -4,6 +4,8 @@ use eigenfit::prelude::*;
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 
+use crate::model::Model;
+
 #[derive(FromPyObject)]
 pub struct Place {
     name: String,
@@ -62,18 +64,24 @@ pub struct ClassifierSettings {
     intercept_scaling: Option<f64>,
     balanced: bool,
     class_weights: Option<Vec<f64>>,
+    tolerance: f64,
     most_iterations: usize,
+    start: Option<Py<Model>>,
 }
 
 impl From<ClassifierSettings> for Classifier {
     fn from(settings: ClassifierSettings) -> Self {
         let unlisted = if settings.balanced { ClassWeight::Balanced } else { ClassWeight::Equal };
+        let start = settings.start.as_ref().and_then(|start| start.get().as_classifier());
         macro_rules! finish {
             ($model:expr) => {
-                $model
+                start
+                    .into_iter()
+                    .fold($model, |model, start| model.warm_start(start))
                     .c(settings.c)
                     .intercept(settings.intercept)
                     .class_weight(settings.class_weights.map_or(unlisted, ClassWeight::Given))
+                    .tolerance(settings.tolerance)
                     .most_iterations(settings.most_iterations)
                     .accept_unconverged(true)
                     .into()

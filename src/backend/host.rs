@@ -2,41 +2,34 @@
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::SimdLevel;
 use crate::error::{Error, Result};
-
-/// Given to the progress callback before each pass.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The kind of pass about to run.
-    pub pass: &'static str,
-    /// Passes over all rows that this call has started before it.
-    pub passes: usize,
-}
-
-pub(crate) type Callback = Arc<dyn Fn(&Progress) -> ControlFlow<()> + Send + Sync>;
+use crate::watch::Watch;
 
 #[derive(Clone)]
 pub(crate) struct Host {
     /// 0 leaves the count to rayon.
     pub threads: usize,
     pub simd: SimdLevel,
-    pub callback: Option<Callback>,
+    pub watch: Arc<Watch>,
 }
 
 impl Default for Host {
     fn default() -> Self {
-        Self { threads: 0, simd: SimdLevel::best(), callback: None }
+        Self { threads: 0, simd: SimdLevel::best(), watch: Arc::default() }
     }
 }
 
 impl Host {
+    /// The same for one call, which counts its own passes and is cancelled alone.
+    pub fn for_call(&self) -> Self {
+        Self { watch: self.watch.renewed(), ..*self }
+    }
+
     /// Runs `work` on this host's threads.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
         if OWN_POOL.get() == Some(self.threads) { work() } else { pool(self.threads, false)?.install(work) }
@@ -85,6 +78,6 @@ fn pool(threads: usize, aside: bool) -> Result<Arc<ThreadPool>> {
     }
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|i| format!("eigenfit-{i}"));
     let pool = pool.start_handler(move |_| OWN_POOL.set(Some(threads))).build();
-    let pool = pool.map_err(|error| Error::Backend(format!("could not start threads: {error}")))?;
+    let pool = pool.map_err(Error::no_threads)?;
     Ok(pools.entry(key).or_insert(Arc::new(pool)).clone())
 }

@@ -12,6 +12,7 @@ struct Hybrid<'a> {
     gpu: Gpu<'a>,
     cpu: Cpu<'a>,
     name: String,
+    rates: Rates,
     first_row: usize,
     /// Whether a failure of the GPU moves the work to the CPU, or is an error.
     may_move: bool,
@@ -37,11 +38,13 @@ impl Context {
         resident: Option<&Arc<Matrix>>,
         may_move: bool,
     ) -> Result<Passes<'a>> {
-        let (gpu, cpu) = (Gpu::new(self, settings, (x, rows), resident)?, Cpu::new(x, rows, host.simd));
+        let (gpu, cpu) = (Gpu::new(self, settings, (x, rows), resident)?, Cpu::new(x, rows, host));
         let hybrid = Hybrid {
             gpu,
             cpu,
             name: self.adapter().device_name(),
+            // A software adapter computes on the host's cores.
+            rates: if self.adapter().is_software() { Rates::HOST } else { Rates::CARD },
             first_row: rows.first_row,
             may_move,
             moved: OnceLock::new(),
@@ -98,6 +101,10 @@ impl Backend for Hybrid<'_> {
         self.route(request, None)
     }
 
+    fn rates(&self) -> Rates {
+        if self.moved.get().is_some() { Rates::HOST } else { self.rates }
+    }
+
     fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
         self.cpu.select(columns)
     }
@@ -123,5 +130,9 @@ impl Backend for Mapped<'_, '_> {
 
     fn run(&self, request: &Request) -> Result<Reply> {
         self.parent.route(request, Some(self))
+    }
+
+    fn rates(&self) -> Rates {
+        self.parent.rates()
     }
 }

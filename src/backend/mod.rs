@@ -13,6 +13,7 @@ mod hybrid;
 mod nearest;
 mod passes;
 pub(crate) mod probes;
+mod rates;
 mod reference;
 mod reply;
 mod request;
@@ -21,11 +22,11 @@ pub(crate) mod rows;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use host::Host;
-pub use host::Progress;
 #[cfg(feature = "gpu")]
 use host::exclusively;
 pub use nearest::{NearRow, Nearest};
 pub use passes::{Passes, Report};
+pub use rates::Rates;
 pub use reference::Reference;
 pub use reply::{Census, Evaluation, Gradient, Moments, Reply, Sample, Scatter};
 pub use request::{Affine, Batch, Loss, Pass, Request, Target, Weighting};
@@ -34,6 +35,7 @@ pub use rows::RowData;
 use crate::error::Result;
 use crate::real::{Precision, View};
 pub use crate::simd::SimdLevel;
+pub use crate::watch::{Progress, Standing};
 
 /// What a backend holds, and where.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +59,11 @@ pub trait Backend: Send + Sync {
 
     /// Runs one pass over all its rows.
     fn run(&self, request: &Request) -> Result<Reply>;
+
+    /// What its passes cost. Solvers choose their methods by this.
+    fn rates(&self) -> Rates {
+        Rates::HOST
+    }
 
     /// Whether a request takes less time than waking another thread, and uses none. It then runs on the caller's.
     fn is_brief(&self, _request: &Request) -> bool {
@@ -86,6 +93,10 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn run(&self, request: &Request) -> Result<Reply> {
         (**self).run(request)
+    }
+
+    fn rates(&self) -> Rates {
+        (**self).rates()
     }
 
     fn is_brief(&self, request: &Request) -> bool {

@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde::{Deserialize, Serialize};
 
 use super::cpu::Cpu;
 use super::*;
 use crate::error::Error;
-use crate::real::{Values, View};
+use crate::real::{Values, View, expect_room};
+use crate::watch::Watch;
 
 /// Where a fit ran and what it cost.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +36,6 @@ pub struct Passes<'a> {
     view: Option<Arc<Affine>>,
     precise: bool,
     host: Host,
-    count: Arc<AtomicUsize>,
     /// False for a sample, whose passes are not passes over X.
     counted: bool,
     rows: usize,
@@ -58,18 +57,16 @@ macro_rules! expect_reply {
 impl<'a> Passes<'a> {
     pub(crate) fn new(backend: Box<dyn Backend + 'a>, host: Host) -> Self {
         let Info { rows, columns, precision, .. } = backend.info();
-        let (count, stored) = (Arc::default(), precision);
         Self {
             backend,
             view: None,
             precise: false,
             host,
-            count,
             counted: true,
             rows,
             columns,
             precision,
-            stored,
+            stored: precision,
         }
     }
 
@@ -84,7 +81,7 @@ impl<'a> Passes<'a> {
 
     /// Passes on another backend that report to the same callback and counter.
     fn sibling<'b>(&self, backend: Box<dyn Backend + 'b>) -> Passes<'b> {
-        Passes { count: self.count.clone(), counted: self.counted, ..Passes::new(backend, self.host.clone()) }
+        Passes { counted: self.counted, ..Passes::new(backend, self.host.clone()) }
     }
 
     fn reborrow(&self) -> Passes<'_> {
@@ -134,13 +131,22 @@ impl<'a> Passes<'a> {
 
     /// Passes over a sample of these rows, on the host.
     pub(crate) fn over_sample<'b>(&self, sample: &'b Sample, census: &Census) -> Passes<'b> {
-        let backend = Cpu::new(sample.x.view(), sample.row_data(census), self.host.simd);
+        let backend = Cpu::new(sample.x.view(), sample.row_data(census), &self.host);
         Passes { counted: false, ..self.sibling(Box::new(backend)) }
     }
 
     /// Runs `work` on the device's threads. Parallel host code belongs inside this.
     pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
-        self.host.install(work)
+        self.host.install(|| self.host.watch.enter(work))
+    }
+
+    pub(crate) fn watch(&self) -> &Arc<Watch> {
+        &self.host.watch
+    }
+
+    /// What the passes cost.
+    pub fn rates(&self) -> Rates {
+        self.backend.rates()
     }
 
     /// Rows of X.
@@ -161,21 +167,18 @@ impl<'a> Passes<'a> {
     /// Where the passes so far ran, and how many there were.
     pub fn report(&self) -> Report {
         let Info { device, moved_to_cpu, .. } = self.backend.info();
-        Report { device, moved_to_cpu, passes: self.count.load(Ordering::Relaxed) }
+        Report { device, moved_to_cpu, passes: self.host.watch.passes() }
     }
 
     fn announce(&self, pass: &'static str, reads_all_rows: bool) -> Result<()> {
-        let passes = self.count.fetch_add(usize::from(reads_all_rows && self.counted), Ordering::Relaxed);
-        match &self.host.callback {
-            Some(callback) if callback(&Progress { pass, passes }).is_break() => Err(Error::Cancelled),
-            _ => Ok(()),
-        }
+        self.host.watch.announce(pass, reads_all_rows && self.counted)
     }
 
     /// Runs a request as it stands, such as one forwarded from another process.
     pub fn run(&self, request: &Request) -> Result<Reply> {
         request.check(self.backend.info().columns)?;
         self.announce(request.pass.name(), request.pass.reads_all_rows())?;
+        expect_room(request.pass.bytes(self.columns))?;
         self.host.install_unless(self.backend.is_brief(request), || self.backend.run(request))
     }
 

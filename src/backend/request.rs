@@ -216,6 +216,28 @@ impl Pass {
         }
     }
 
+    /// About the memory that a pass takes for its sums, apart from what grows with the rows.
+    pub(crate) fn bytes(&self, columns: usize) -> f64 {
+        let columns = columns as f64;
+        let values = match self {
+            Self::Census | Self::Sample { .. } => 4.0 * columns,
+            Self::Moments { weightings, .. } => 4.0 * columns * weightings.len() as f64,
+            Self::Scatter(weightings) => columns * (columns * weightings.len() as f64 + 1024.0) / 2.0,
+            Self::Curvature { batch, pairs, .. } => {
+                columns * (columns * (batch.targets.len() * pairs.len()) as f64 + 1024.0) / 2.0
+            }
+            Self::Gradient(batch) => 2.0 * batch.map.coef.len() as f64,
+            Self::Project(map) => map.coef.len() as f64,
+            Self::Evaluate { batch, .. } => {
+                batch.map.outputs() as f64 * (columns + batch.loss.width() as f64)
+            }
+            Self::Nearest { count, .. } => *count as f64 * columns,
+        };
+        // Each range of rows in progress has sums of its own.
+        8.0 * values
+            * (2.0 + rayon::current_thread_index().map_or(0, |_| rayon::current_num_threads()).min(8) as f64)
+    }
+
     /// Whether the pass reads all of X.
     pub fn reads_all_rows(&self) -> bool {
         !matches!(self, Self::Census | Self::Sample { .. })

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::*;
 use crate::backend::{Affine, Census, Loss, Passes, RowData, Target, Weighting};
 use crate::error::{expect_count, expect_positive};
-use crate::solver::linear::{Intercept, Problem, Problems, Solution, Stop, Units, solve};
-use crate::{Data, Device, Error, Label, Result, Work};
+use crate::solver::linear::{Intercept, Problem, Problems, Solution, Start, Units, promise, solve};
+use crate::{Data, Device, Error, Excess, Label, Result, Separation, Stop, Work};
 
 /// Factors on the sample weights, by class.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,6 +41,8 @@ pub struct Classifier {
     /// `None` leaves the intercept out of the penalty.
     pub(crate) intercept_scaling: Option<f64>,
     pub(crate) class_weight: ClassWeight,
+    pub(crate) tolerance: f64,
+    pub(crate) start: Option<Arc<Start>>,
     pub(crate) most_iterations: usize,
     pub(crate) accept_unconverged: bool,
 }
@@ -51,6 +53,8 @@ pub(crate) struct Job<'a> {
     /// Which of the batch's sets of rows.
     pub rows: usize,
     pub units: Arc<Units>,
+    /// Whether the columns are principal components, which the user cannot name.
+    pub is_reduced: bool,
 }
 
 /// The sorted classes and each row's number among them.
@@ -67,6 +71,8 @@ impl Classifier {
             intercept: true,
             intercept_scaling: (kind == Kind::Svc).then_some(1.0),
             class_weight: ClassWeight::Equal,
+            tolerance: 0.0,
+            start: None,
             most_iterations: 10_000,
             accept_unconverged: false,
         }
@@ -98,6 +104,9 @@ impl Classifier {
         if !(0.0..=1.0).contains(&self.l1_ratio) {
             return Err(Error::parameter("l1_ratio", self.l1_ratio, "it must be between 0 and 1"));
         }
+        if !(self.tolerance >= 0.0 && self.tolerance.is_finite()) {
+            return Err(Error::parameter("tolerance", self.tolerance, "it must be finite and not negative"));
+        }
         if let ClassWeight::Given(factors) = &self.class_weight {
             expect_count("number of class weights", classes, factors.len())?;
             if let Some(factor) = factors.iter().find(|f| !(f.is_finite() && **f >= 0.0)) {
@@ -128,7 +137,12 @@ impl Classifier {
 
     /// Fits rows that carry their own class numbers, which index the sorted `classes`.
     pub fn fit_passes<L: Label>(&self, passes: &Passes<'_>, classes: Vec<L>) -> Result<FittedClassifier<L>> {
-        let job = Job { classifier: self, rows: 0, units: Arc::new(Units::plain(passes.columns())) };
+        let job = Job {
+            classifier: self,
+            rows: 0,
+            units: Arc::new(Units::plain(passes.columns())),
+            is_reduced: false,
+        };
         let fit = || fit_batch(passes, &passes.census()?, &classes, &[Weighting::default()], &[job], true);
         let model = passes.install(fit)?.remove(0);
         Ok(FittedClassifier::new(model, classes, passes.report()))
@@ -156,7 +170,14 @@ impl Classifier {
     }
 
     /// Appends this classifier's problems, and returns how many there are.
-    fn pose(&self, job: &Job<'_>, rows: &Weighting, totals: &[f64], problems: &mut Problems) -> usize {
+    fn pose(
+        &self,
+        passes: &Passes<'_>,
+        job: &Job<'_>,
+        rows: &Weighting,
+        totals: &[f64],
+        problems: &mut Problems,
+    ) -> usize {
         let factors = self.class_factors(totals);
         let against_rest = self.kind == Kind::Svc && totals.len() > 2;
         let by_class = if against_rest { Vec::new() } else { factors.clone() };
@@ -169,6 +190,12 @@ impl Classifier {
             problems.weightings.len() - 1
         });
         let positives = if against_rest { 0..totals.len() } else { 1..2 };
+        let shape = (positives.len() * problems.loss.width(), passes.columns());
+        let start = self.start.as_ref().filter(|start| start.map.coef.dim() == shape);
+        let start_of = |class: usize| match start {
+            Some(start) if against_rest => Some(Arc::new(start.output(class))),
+            _ => start.cloned(),
+        };
         problems.models.extend(positives.clone().map(|class| Problem {
             target: Target {
                 weighting,
@@ -186,22 +213,22 @@ impl Classifier {
             l2: (1.0 - self.l1_ratio) / self.c,
             l1: self.l1_ratio / self.c,
             most_iterations: self.most_iterations,
-            start: None,
+            tolerance: self.tolerance.max(promise(passes.precision())),
+            start: start_of(class),
         }));
         positives.len()
     }
 
-    fn assemble(&self, parts: Vec<Solution>) -> Result<LinearModel> {
-        let stop = parts.iter().map(|part| part.stop).max().unwrap_or(Stop::Optimum);
-        match stop {
-            _ if self.accept_unconverged => {}
-            Stop::Optimum => {}
-            Stop::Separable => return Err(Error::Separable),
-            _ => return Err(Error::NotConverged(stop.to_string())),
-        }
+    fn assemble(&self, parts: Vec<Solution>, is_reduced: bool) -> LinearModel {
+        let endings = || parts.iter().map(|part| part.ending);
+        let excess = Excess {
+            share: endings().map(|ending| ending.excess().share).fold(0.0, f64::max),
+            proved: endings().all(|ending| ending.excess().proved),
+        };
+        let separation = endings().find_map(|ending| ending.separation());
         let coef: Vec<_> = parts.iter().map(|part| part.map.coef.view()).collect();
         let objective: f64 = parts.iter().map(|part| part.objective).sum();
-        Ok(LinearModel {
+        LinearModel {
             kind: self.kind,
             c: self.c.is_finite().then_some(self.c),
             map: Affine {
@@ -211,11 +238,14 @@ impl Classifier {
             },
             intercept: parts.iter().flat_map(|part| &part.intercept).copied().collect(),
             convergence: Convergence {
-                stop,
+                stop: endings().map(|ending| ending.stop()).max().unwrap_or(Stop::Optimum),
+                excess: Some(excess),
+                separation: separation
+                    .map(|at| Separation { column: at.column.filter(|_| !is_reduced), ..at }),
                 iterations: parts.iter().map(|part| part.iterations).max().unwrap_or(0),
                 objective: if self.kind == Kind::Svc { objective * self.c } else { objective },
             },
-        })
+        }
     }
 }
 
@@ -236,32 +266,40 @@ fn expect_two_classes<L: Label>(classes: &[L], totals: &[f64], factors: &[f64]) 
 }
 
 /// Fits every job, sharing passes among those with the same loss. Call it inside [`Passes::install`].
+///
+/// A model `is_final` if the user gets it, and not just its score on a fold.
 pub(crate) fn fit_batch<L: Label>(
     passes: &Passes<'_>,
     census: &Census,
     classes: &[L],
     row_sets: &[Weighting],
     jobs: &[Job<'_>],
-    polish: bool,
+    is_final: bool,
 ) -> Result<Vec<LinearModel>> {
     expect_count("number of classes", census.rows.ncols(), classes.len())?;
     let mut models: Vec<Option<LinearModel>> = vec![None; jobs.len()];
     for kind in [Kind::Logistic, Kind::Svc] {
         let chosen = || jobs.iter().enumerate().filter(|(_, job)| job.classifier.kind == kind);
         let loss = Classifier::of(kind).loss(classes.len());
-        let mut problems = Problems { loss, weightings: Vec::new(), models: Vec::new(), polish };
+        let mut problems = Problems { loss, weightings: Vec::new(), models: Vec::new(), polish: is_final };
         let mut counts = Vec::new();
         for (_, job) in chosen() {
             let (classifier, rows) = (job.classifier, &row_sets[job.rows]);
             classifier.check(classes.len())?;
             let totals = census.class_weights(rows);
             expect_two_classes(classes, &totals, &classifier.class_factors(&totals))?;
-            counts.push(classifier.pose(job, rows, &totals, &mut problems));
+            counts.push(classifier.pose(passes, job, rows, &totals, &mut problems));
         }
         if !counts.is_empty() {
             let mut solutions = solve(passes, census, &problems)?.into_iter();
             for ((index, job), count) in chosen().zip(counts) {
-                models[index] = Some(job.classifier.assemble(solutions.by_ref().take(count).collect())?);
+                let model = job.classifier.assemble(solutions.by_ref().take(count).collect(), job.is_reduced);
+                // A fold's rows can be separable where all rows are not. Its last iterate still classifies them.
+                let is_excused = !is_final && model.convergence.stop == Stop::Separable;
+                if !job.classifier.accept_unconverged && !is_excused {
+                    model.convergence.expect_optimum(classes)?;
+                }
+                models[index] = Some(model);
             }
         }
     }

@@ -1,12 +1,15 @@
 //! A fitted linear classifier.
 
+use std::sync::Arc;
+
 use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::classifier::Kind;
 use crate::backend::{Affine, Report, RowData};
-use crate::{Data, Device, Error, Label, Real, Result, Stop, Work};
+use crate::solver::linear::Start;
+use crate::{Data, Device, Error, Excess, Label, Real, Result, Separation, Stop, Work};
 
 /// Decision values that fit a core's own cache.
 const CACHED_VALUES: usize = 1 << 17;
@@ -20,6 +23,24 @@ pub struct Convergence {
     pub iterations: usize,
     /// The classifier's objective; for one class against the rest, the sum over the classes.
     pub objective: f64,
+    /// How much of that lies above the optimum, and whether that is proved. `None` if the model has no record of it.
+    #[serde(default)]
+    pub excess: Option<Excess>,
+    /// With [`Stop::Separable`], where the coefficients grow.
+    #[serde(default)]
+    pub separation: Option<Separation>,
+}
+
+impl Convergence {
+    pub(crate) fn expect_optimum<L: Label>(&self, classes: &[L]) -> Result<()> {
+        match (self.stop, self.separation) {
+            (Stop::Optimum, _) => Ok(()),
+            (_, Some(Separation { column, class })) => {
+                Err(Error::Separable { column, class: format!("{:?}", classes[class]) })
+            }
+            (stop, None) => Err(Error::NotConverged(stop.to_string())),
+        }
+    }
 }
 
 /// A fitted classifier without its labels.
@@ -56,10 +77,20 @@ impl<L: Label> FittedClassifier<L> {
             c: Some(1.0),
             intercept: map.at(&vec![0.0; map.origin.len()]),
             map,
-            convergence: Convergence { stop: Stop::Optimum, iterations: 0, objective: 0.0 },
+            convergence: Convergence {
+                stop: Stop::Optimum,
+                iterations: 0,
+                objective: 0.0,
+                excess: None,
+                separation: None,
+            },
         };
         let made = Self::new(model, classes, Report::default());
         made.check().map(|()| made)
+    }
+
+    pub(crate) fn as_start(&self) -> Arc<Start> {
+        Arc::new(Start { map: self.model.map.clone(), intercept: self.model.intercept.clone() })
     }
 
     /// The labels, in the order of the outputs.
@@ -97,7 +128,7 @@ impl<L: Label> FittedClassifier<L> {
         self.model.kind == Kind::Logistic
     }
 
-    /// Why the fit stopped, after how many steps, and at which objective.
+    /// Why the fit stopped, after how many steps, at which objective, and how near the optimum.
     pub fn convergence(&self) -> Convergence {
         self.model.convergence
     }

@@ -5,10 +5,10 @@ use std::fmt;
 
 use ndarray::AsArray;
 
+use super::variances::variances;
 use super::*;
 use crate::backend::{Batch, RowData, Weighting};
-use crate::solver::linear::variances;
-use crate::{Data, Device, Error, Label, Result, Stop};
+use crate::{Data, Device, Error, Label, Result};
 
 /// One coefficient with its standard error.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,11 +83,7 @@ impl LogisticRegression {
         let count = classes.len();
         let passes = x.passes(device, RowData::labelled(&codes, count), Classifier::work(count, 1))?;
         let model = settings.fit_passes(&passes, classes)?;
-        match model.convergence().stop {
-            Stop::Optimum => {}
-            Stop::Separable => return Err(Error::Separable),
-            stop => return Err(Error::NotConverged(stop.to_string())),
-        }
+        model.convergence().expect_optimum(model.classes())?;
         let totals = passes.census()?.class_weights(&Weighting::default());
         let by_class = settings.class_factors(&totals);
         if let Some(k) = (0..count).find(|&k| totals[k] == 0.0 || by_class.get(k) == Some(&0.0)) {

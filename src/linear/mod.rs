@@ -5,6 +5,7 @@ mod fitted;
 mod inference;
 mod logistic;
 mod svc;
+mod variances;
 
 pub use classifier::{ClassWeight, Classifier};
 pub(crate) use classifier::{Job, fit_batch, labelled};
@@ -32,6 +33,20 @@ macro_rules! shared_methods {
         /// A factor on the rows of each class. Default [`ClassWeight::Equal`].
         pub fn class_weight(mut self, class_weight: ClassWeight) -> Self {
             self.0.class_weight = class_weight;
+            self
+        }
+
+        /// How far above its optimum the objective may end, relatively. The default, and the least that has an effect,
+        /// is the accuracy promise: 1e-8 for `f64` passes and 1e-6 for `f32`.
+        pub fn tolerance(mut self, tolerance: f64) -> Self {
+            self.0.tolerance = tolerance;
+            self
+        }
+
+        /// Starts from an earlier model. That changes the time and not the optimum, and a model of another shape is
+        /// ignored.
+        pub fn warm_start<L: Label>(mut self, model: &FittedClassifier<L>) -> Self {
+            self.0.start = Some(model.as_start());
             self
         }
 

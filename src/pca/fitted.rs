@@ -12,6 +12,7 @@ use crate::device::Device;
 use crate::device::Work;
 use crate::error::check_stored;
 use crate::error::{Error, Result, expect_count};
+use crate::real::expect_room;
 use crate::real::{Real, Values};
 use crate::scaler::FittedScaler;
 use crate::solver::eigen::{along, complete};
@@ -63,6 +64,7 @@ impl FittedPca {
         let rank = wanted.among(&spectrum.values, trace).min(spectrum.values.len());
         let count = rank.max(wanted.count);
         let (kept, dropped) = spectrum.values.split_at(rank);
+        expect_room(2.0 * 8.0 * (count * p) as f64)?;
         let mut components = complete(spectrum.vectors.slice(s![..rank, ..]).to_owned(), count)?;
         let rows: Vec<_> = components.rows_mut().into_iter().enumerate().collect();
         let cancellations = rows.into_par_iter().with_min_len((1 << 16) / p + 1).map(|(i, mut component)| {

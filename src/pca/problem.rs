@@ -3,14 +3,19 @@
 use ndarray::{Array2, aview1};
 
 use super::{Pca, PcaSolver};
-use crate::backend::{Affine, Census, Moments, Passes, Weighting};
+use crate::backend::{Affine, Census, Moments, Passes, Rates, Weighting};
 use crate::error::{Result, expect_count};
 use crate::real::Precision;
 use crate::solver::eigen::{Spectrum, Wanted, along, orthogonalise};
-use crate::spread::{divisor, is_constant};
+use crate::spread::{divisor, is_constant, rounding};
 
 /// Problems of up to this many multiply-adds go on to rounding level: it takes a millisecond or so.
 const SMALL: f64 = (1 << 24) as f64;
+
+/// Rows that show the median of each column's squares.
+const PROBES: f64 = 128.0;
+/// A column has outliers if its mean square is this many times the median one. For normal values it is 2.2 times.
+const OUTLIER_RATIO: f64 = 10.0;
 
 pub(super) struct Problem<'a> {
     pub passes: &'a Passes<'a>,
@@ -69,7 +74,7 @@ impl<'a> Problem<'a> {
         expect_count("length of the column scale", p, factor.len())?;
         let small = !has_scatter && passes.rows() as f64 * p as f64 * p.min(rows).max(32) as f64 <= SMALL;
         let tolerance = if small { 1e-11 } else { passes.precision().pick(1e-4, 1e-8) };
-        let in_memory = passes.borrow_rows().is_some() && passes.report().device == "cpu";
+        let in_memory = passes.borrow_rows().is_some() && passes.rates().round_trip <= Rates::HOST.round_trip;
         Ok(Self { in_memory, passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
     }
 
@@ -80,7 +85,11 @@ impl<'a> Problem<'a> {
         let mut out = Columns { mean: Vec::new(), squares: Vec::new(), null: Vec::new() };
         for ((&mean, &squares), factor) in moments.mean.iter().zip(&moments.squares).zip(&self.factor) {
             let variance = squares / self.weight;
-            let squares = if is_constant(variance, mean) { 0.0 } else { squares * factor * factor };
+            let squares = if is_constant(variance, mean, rounding(Precision::Double)) {
+                0.0
+            } else {
+                squares * factor * factor
+            };
             // An offset coarsens the stored values. The cap keeps coarse data, which may well be exact, in use.
             let offset = (stored.epsilon() * mean.abs() / variance.sqrt()).min(stored.epsilon().sqrt());
             out.mean.push(mean * factor);
@@ -97,6 +106,19 @@ impl<'a> Problem<'a> {
     /// The map from stored rows to their scores on these directions.
     pub fn scores_on(&self, directions: Array2<f64>, mean: &[f64]) -> Affine {
         Affine::linear(mean.to_vec(), directions * aview1(&self.factor))
+    }
+
+    /// For each column, whether a few rows hold most of its squares.
+    pub fn has_outliers(&self, moments: &Moments) -> Result<Vec<bool>> {
+        let drawn = self.passes.sample(vec![PROBES / self.weight; self.census.rows.ncols()])?;
+        let is_kept = |&row: &usize| self.weighting.factor(drawn.groups[row], drawn.labels[row]) > 0.0;
+        let (x, kept): (_, Vec<usize>) = (drawn.x.view(), (0..drawn.labels.len()).filter(is_kept).collect());
+        let column = |(j, variance): (usize, f64)| {
+            let is_typical =
+                |&&row: &&usize| OUTLIER_RATIO * (x.get(row, j) - moments.mean[j]).powi(2) >= variance;
+            2 * kept.iter().filter(is_typical).count() <= kept.len()
+        };
+        Ok(moments.variance().into_iter().enumerate().map(column).collect())
     }
 
     /// The error in an entry of a scatter matrix whose diagonal is 1, as it shows in an eigenvalue.

@@ -10,9 +10,16 @@ use super::PcaSolver;
 use super::problem::{Columns, Decomposition, Problem};
 use crate::backend::Scatter;
 use crate::error::Result;
-use crate::real::Precision;
+use crate::real::{Precision, expect_room};
 use crate::solver::dense::{Cholesky, product, symmetric_eigen};
 use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, along, coverage, leading, leading_cost};
+
+/// η where one short sum holds most of a column's squares. Its errors do not average out with those of other sums, and
+/// the terms that follow an outlier can all be rounded away.
+const OUTLIER_NOISE: f64 = 256.0 * f32::EPSILON as f64;
+
+/// Copies of S that the host holds at once.
+const COPIES: f64 = 4.0;
 
 pub(super) fn decompose(problem: &Problem<'_>, given: Option<&Scatter>) -> Result<Decomposition> {
     let (passes, p) = (problem.passes, problem.passes.columns());
@@ -21,18 +28,21 @@ pub(super) fn decompose(problem: &Problem<'_>, given: Option<&Scatter>) -> Resul
         Some(scatter) => scatter,
         None => own.insert(passes.scatter_of(problem.weighting)?),
     };
+    expect_room(COPIES * 8.0 * (p as f64).powi(2))?;
     if passes.precision() == Precision::Single {
         if !problem.small {
             let tall = Tall::new(problem, scatter, Precision::Single);
             // Do not risk a decomposition that costs more than the pass in `f64` that it might save.
             let cheap = leading_cost(p, problem.wanted) < passes.rows() as f64 * (p as f64).powi(2);
-            if (cheap || 2 * problem.wanted.count < p || tall.is_resolved())
-                && let Some(spectrum) = tall.directly()?
+            let worth_trying = cheap || 2 * problem.wanted.count < p || tall.is_resolved();
+            let spectrum = match worth_trying.then(|| tall.directly()).transpose()?.flatten() {
+                None if tall.is_resolved() => Some(tall.by_factor()?),
+                direct => direct,
+            };
+            if let Some(spectrum) = spectrum
+                && tall.survives_outliers(&spectrum)?
             {
                 return Ok(tall.finish(spectrum));
-            }
-            if tall.is_resolved() {
-                return Ok(tall.finish(tall.by_factor()?));
             }
         }
         scatter = own.insert(passes.in_double().scatter_of(problem.weighting)?);
@@ -126,6 +136,18 @@ impl<'a> Tall<'a> {
         let mut margin = self.matrix.to_owned();
         margin.diag_mut().zip_mut_with(&aview1(&self.floor), |v, floor| *v -= floor);
         Cholesky::new(margin.view()).is_some()
+    }
+
+    /// Whether these pairs from `f32` sums keep the tolerance even in the columns that have outliers.
+    fn survives_outliers(&self, spectrum: &Spectrum) -> Result<bool> {
+        let mut floor = self.columns.floor(OUTLIER_NOISE / self.problem.tolerance);
+        let clears = |floor: &[f64]| spectrum.above(floor) == spectrum.values.len();
+        if clears(&floor) {
+            return Ok(true);
+        }
+        let outliers = self.problem.has_outliers(&self.scatter.moments())?;
+        floor.iter_mut().zip(&self.varying).for_each(|(floor, &j)| *floor *= f64::from(outliers[j]));
+        Ok(clears(&floor))
     }
 
     /// The eigenpairs of S as it stands, if the wanted ones are within the tolerance or null.

@@ -8,12 +8,16 @@ use ndarray::{Array2, ArrayView2, Axis, aview1};
 use super::PcaSolver;
 use super::problem::{Columns, Decomposition, Problem};
 use crate::error::Result;
+use crate::real::expect_room;
 use crate::solver::dense::{add_product, product};
 use crate::solver::eigen::{DENSE_ERROR, Leading, Spectrum, leading};
 use crate::solver::wide::WideRows;
 
 /// Components are orthogonal to ε·λ₁/λ, so this route is left below this share of λ₁, whatever the tolerance.
 const REACH: f64 = 1e-6;
+
+/// Copies of F that its singular value decomposition holds at once.
+const FACTOR_COPIES: f64 = 4.0;
 
 pub(super) fn decompose(problem: &Problem<'_>) -> Result<Decomposition> {
     let moments = problem.passes.in_double().moments_of(problem.weighting, false)?;
@@ -26,11 +30,13 @@ pub(super) fn decompose(problem: &Problem<'_>) -> Result<Decomposition> {
         }
     };
     let rows = WideRows::new(rows, problem.weighting, &moments.mean, &problem.factor);
-    let gram = centred(&rows, centred(&rows, rows.gram()).reversed_axes()).reversed_axes();
+    let gram =
+        centred(&rows, centred(&rows, rows.gram(problem.passes.watch())?).reversed_axes()).reversed_axes();
     let columns = problem.columns(&moments);
     let spectrum = match directly(problem, &rows, gram.view(), &columns)? {
         Some(spectrum) => spectrum,
         None => {
+            expect_room(FACTOR_COPIES * 8.0 * problem.rows as f64 * moments.mean.len() as f64)?;
             let all = centred(&rows, rows.band(0..moments.mean.len()));
             Spectrum::of_factor(columns.factor(all / aview1(&columns.norms()))?)?
         }
@@ -57,7 +63,7 @@ fn directly(
         return Ok(None);
     }
     let left = spectrum.vectors / aview1(&spectrum.values).sqrt().insert_axis(Axis(1));
-    let vectors = rows.combined(left.view())?;
+    let vectors = rows.combined(left.view(), problem.passes.watch())?;
     let spectrum =
         Spectrum { vectors, rest: if exhaustive { 0.0 } else { spectrum.rest }, values: spectrum.values };
     Ok((spectrum.above(&columns.null) == count).then_some(spectrum))

@@ -24,7 +24,8 @@ pub(crate) struct Task<'a, L> {
     pub classes: &'a [L],
     pub candidates: &'a [Pipeline],
     pub row_sets: &'a [Weighting],
-    pub polish: bool,
+    /// See [`fit_batch`].
+    pub is_final: bool,
 }
 
 /// The steps before the classifier, of one candidate on one set of rows.
@@ -166,7 +167,8 @@ impl<L: Label> Task<'_, L> {
     }
 
     fn scale(&self, set: usize, (scaler, members): &Family, statistics: &Statistics<'_>) -> Vec<Prepared> {
-        let scaler = scaler.map(|scaler| Arc::new(scaler.of_moments(&statistics.moments(set))));
+        let scaler =
+            scaler.map(|scaler| Arc::new(scaler.of_moments(&statistics.moments(set), self.passes.stored())));
         let units = scaler.as_ref().map(|scaler| Units { anchor: scaler.shift(), scale: scaler.scale() });
         let units = Arc::new(units.unwrap_or_else(|| Units::plain(self.passes.columns())));
         members
@@ -212,13 +214,14 @@ impl<L: Label> Task<'_, L> {
     }
 
     fn classify(&self, passes: &Passes<'_>, prepared: Vec<Prepared>) -> Result<Vec<Member>> {
-        let job = |Prepared { candidate, rows, units, .. }: &Prepared| Job {
+        let job = |Prepared { candidate, rows, units, pca, .. }: &Prepared| Job {
             classifier: &self.candidates[*candidate].classifier,
             rows: *rows,
             units: units.clone(),
+            is_reduced: pca.is_some(),
         };
         let jobs: Vec<_> = prepared.iter().map(job).collect();
-        let models = fit_batch(passes, self.census, self.classes, self.row_sets, &jobs, self.polish)?;
+        let models = fit_batch(passes, self.census, self.classes, self.row_sets, &jobs, self.is_final)?;
         Ok(prepared.into_iter().zip(models).map(|(steps, model)| Member { steps, model }).collect())
     }
 }

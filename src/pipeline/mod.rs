@@ -109,7 +109,7 @@ impl Pipeline {
                 classes: &classes,
                 candidates,
                 row_sets: &row_sets,
-                polish: true,
+                is_final: true,
             };
             let fit = |space: &Space<'_>| {
                 Ok(vec![FittedPipeline::new(space, &space.members[0], &classes, passes.report())])

@@ -63,6 +63,17 @@ impl Candidate {
     pub fn score(&self) -> &Scores {
         &self.test[0]
     }
+
+    /// Why one of its fits is short of an optimum, if any is.
+    pub fn problem(&self) -> Option<String> {
+        match self.stop {
+            Stop::Optimum => None,
+            Stop::Separable => {
+                Some("the training rows of a fold are separable, though all rows may not be".into())
+            }
+            stop => Some(format!("on a fold, {stop}")),
+        }
+    }
 }
 
 /// The scores of every candidate, and the choice. It displays as a table.
@@ -90,7 +101,8 @@ impl Comparison {
         &self.candidates[self.chosen]
     }
 
-    /// Says where the choice lies at an edge of the grid, beyond which there may be a better one.
+    /// Says where the choice lies at an edge of the grid, beyond which there may be a better one, and which scores
+    /// come from fits that are short of an optimum.
     pub fn notes(&self) -> Vec<String> {
         let choice = self.choice();
         let edge = |what: &str, limits: [f64; 2], of: fn(&Candidate) -> f64| {
@@ -107,7 +119,10 @@ impl Comparison {
         let c = edge("C", [0.0, f64::INFINITY], |candidate| candidate.pipeline.classifier().c());
         let components =
             edge("number of components", [1.0, self.columns as f64], |candidate| candidate.features);
-        c.into_iter().chain(components).collect()
+        let unfinished = self.candidates.iter().filter_map(|candidate| {
+            Some(format!("{} is scored by its last iterate: {}", candidate.pipeline, candidate.problem()?))
+        });
+        c.into_iter().chain(components).chain(unfinished).collect()
     }
 }
 

@@ -210,7 +210,7 @@ impl GridSearch {
             classes,
             candidates: &self.candidates,
             row_sets: &train,
-            polish: false,
+            is_final: false,
         };
         let outcomes = task.run(|space: &Space<'_>| {
             let on_test = score(space, &test, &self.metrics, classes)?;
@@ -283,7 +283,11 @@ impl Pipeline {
         metric: Metric,
     ) -> Result<Scores> {
         let search = GridSearch::new([self.clone()]).folds(folds).metric(metric);
-        Ok(search.compare(device, x, labels)?.candidates.remove(0).test.remove(0))
+        let mut candidate = search.compare(device, x, labels)?.candidates.remove(0);
+        match candidate.problem().filter(|_| !self.classifier().accept_unconverged) {
+            Some(problem) => Err(Error::NotConverged(problem)),
+            None => Ok(candidate.test.remove(0)),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Dense `f64` linear algebra. This is the only file that touches faer.
+//! Dense linear algebra. This is the only file that touches faer.
 //!
 //! faer's bits depend on its degree of parallelism, so the degree here depends on the shape alone.
 
@@ -14,16 +14,21 @@ use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::parts::steps;
+use crate::real::expect_room;
+use crate::watch::Watch;
 
 /// Multiply-adds below which a product is not worth another thread.
 const SERIAL_PRODUCT: usize = 1 << 22;
 
-fn as_faer<'a>(a: ArrayView2<'a, f64>) -> MatRef<'a, f64> {
+/// From this order on, an eigendecomposition takes long enough for a user to cancel it.
+const LONG_EIGEN: usize = 1024;
+
+fn as_faer<'a, T>(a: ArrayView2<'a, T>) -> MatRef<'a, T> {
     // SAFETY: the pointer, shape and strides are those of a view that lives for 'a.
     unsafe { MatRef::from_raw_parts(a.as_ptr(), a.nrows(), a.ncols(), a.strides()[0], a.strides()[1]) }
 }
 
-fn as_faer_mut<'a>(mut a: ArrayViewMut2<'a, f64>) -> MatMut<'a, f64> {
+fn as_faer_mut<'a, T>(mut a: ArrayViewMut2<'a, T>) -> MatMut<'a, T> {
     let ((rows, columns), strides) = (a.dim(), (a.strides()[0], a.strides()[1]));
     // SAFETY: as above, and the view, which is consumed, was the only access to its elements.
     unsafe { MatMut::from_raw_parts_mut(a.as_mut_ptr(), rows, columns, strides.0, strides.1) }
@@ -48,6 +53,14 @@ pub(crate) fn square(order: usize) -> Array2<f64> {
 pub(crate) fn product(a: ArrayView2<'_, f64>, b: ArrayView2<'_, f64>) -> Array2<f64> {
     let mut out = Array2::zeros((a.nrows(), b.ncols()));
     add_product(out.view_mut(), 1.0, a, b);
+    out
+}
+
+/// a·b in `f32` on the calling thread, row-major, for work that only steers.
+pub(crate) fn rough_product(a: ArrayView2<'_, f32>, b: ArrayView2<'_, f32>) -> Array2<f32> {
+    let mut out = Array2::zeros((a.nrows(), b.ncols()));
+    let (transposed, a, b) = (as_faer_mut(out.view_mut().reversed_axes()), as_faer(a), as_faer(b));
+    matmul(transposed, Accum::Replace, b.transpose(), a.transpose(), 1.0, Par::Seq);
     out
 }
 
@@ -133,16 +146,22 @@ pub(crate) fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<(Vec<f64>, Array
     }
     // Negated, so that faer's rising order is our falling one, and scaled, so that no square overflows.
     let unit = -a.fold(f64::MIN_POSITIVE, |largest, v| largest.max(v.abs())).log2().floor().exp2();
-    let scaled = a.mapv(|v| v / unit);
-    let (mut values, mut vectors, par) = (vec![0.0; n], Array2::zeros((n, n)), parallelism(n));
+    let par = parallelism(n);
     let size = evd::self_adjoint_evd_scratch::<f64>(n, ComputeEigenvectors::Yes, par, Default::default());
-    with_stack(size, |stack| {
-        let (s, u) = (DiagMut::from_slice_mut(&mut values), as_faer_mut(vectors.view_mut().reversed_axes()));
-        evd::self_adjoint_evd(as_faer(scaled.view()), s, Some(u), par, stack, Default::default())
-    })?
-    .map_err(|_| failed())?;
-    values.iter_mut().for_each(|value| *value *= unit);
-    Ok((values, vectors))
+    expect_room(size.size_bytes() as f64 + 16.0 * a.len() as f64)?;
+    let scaled = a.mapv(|v| v / unit);
+    let decompose = move || {
+        let (mut values, mut vectors) = (vec![0.0; n], Array2::zeros((n, n)));
+        with_stack(size, |stack| {
+            let (s, u) =
+                (DiagMut::from_slice_mut(&mut values), as_faer_mut(vectors.view_mut().reversed_axes()));
+            evd::self_adjoint_evd(as_faer(scaled.view()), s, Some(u), par, stack, Default::default())
+        })?
+        .map_err(|_| failed())?;
+        values.iter_mut().for_each(|value| *value *= unit);
+        Ok((values, vectors))
+    };
+    if n < LONG_EIGEN { decompose() } else { Watch::current().beside(decompose) }
 }
 
 /// Replaces the column b by T⁻¹·b, where T is the lower or else the upper triangle of `matrix`.

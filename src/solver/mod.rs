@@ -1,5 +1,6 @@
 //! The numerical methods: written once, in `f64`, on the host. They see rows only through passes.
 
+pub(crate) mod damped;
 pub(crate) mod dense;
 pub(crate) mod eigen;
 pub(crate) mod linear;

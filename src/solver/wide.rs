@@ -11,7 +11,8 @@ use super::dense::{add_gram, add_product, mirror};
 use crate::backend::{RowData, Weighting};
 use crate::error::Result;
 use crate::parts::{reduce_tree, split_evenly, steps};
-use crate::real::{Real, View, either, zeros};
+use crate::real::{Real, View, either, expect_room, zeros};
+use crate::watch::Watch;
 
 /// Columns widened at a time.
 const BAND: usize = 512;
@@ -80,26 +81,32 @@ impl<'a> WideRows<'a> {
     }
 
     /// FFᵀ.
-    pub fn gram(&self) -> Array2<f64> {
+    pub fn gram(&self, watch: &Watch) -> Result<Array2<f64>> {
         let n = self.rows();
         let sum = |columns: Range<usize>| {
             let mut gram = Array2::zeros((n, n));
-            steps(columns, BAND).for_each(|columns| add_gram(gram.view_mut(), self.band(columns).view()));
+            for columns in steps(columns, BAND).take_while(|_| watch.check().is_ok()) {
+                add_gram(gram.view_mut(), self.band(columns).view());
+            }
             gram
         };
         // Even with every part in progress at once, their sums are a quarter of X.
         let parts = split_evenly(self.factor.len(), (8 * n).max(2 * BAND), BAND);
+        let in_progress = parts.len().min(2 * rayon::current_num_threads());
+        expect_room(8.0 * (in_progress + 2) as f64 * (n * (n + BAND)) as f64)?;
         let mut gram = reduce_tree(&parts, &sum, &|all, next| *all += &next);
         mirror(gram.view_mut());
-        gram
+        watch.outcome().map(|()| gram)
     }
 
     /// `left`·F.
-    pub fn combined(&self, left: ArrayView2<'_, f64>) -> Result<Array2<f64>> {
+    pub fn combined(&self, left: ArrayView2<'_, f64>, watch: &Watch) -> Result<Array2<f64>> {
         let mut out = zeros(left.nrows(), self.factor.len())?;
         let bands: Vec<_> =
             out.axis_chunks_iter_mut(Axis(1), BAND).zip(steps(0..self.factor.len(), BAND)).collect();
-        bands.into_par_iter().for_each(|(out, band)| add_product(out, 1.0, left, self.band(band).view()));
+        bands.into_par_iter().try_for_each(|(out, band)| {
+            watch.check().map(|()| add_product(out, 1.0, left, self.band(band).view()))
+        })?;
         Ok(out)
     }
 }

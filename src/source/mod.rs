@@ -119,7 +119,7 @@ impl<S: RowSource, T: Real> Data for Streamed<S, T> {
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, _work: Work) -> Result<Passes<'a>> {
         let stream = stream::Stream::new(&self.source, &self.starts, device, rows)?;
-        Ok(device.attach(stream).stored_as(self.source.precision()))
+        Ok(stream.into_passes().stored_as(self.source.precision()))
     }
 
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {

@@ -1,13 +1,12 @@
 //! The backend over a row source: each pass reads every block, and the replies merge in the order of the rows.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::prelude::*;
 
 use super::{Block, RowSource};
 use crate::backend::cpu::Cpu;
-use crate::backend::{Affine, Backend, Info, Pass, Progress, Reply, Request, RowData};
+use crate::backend::{Affine, Backend, Host, Info, Pass, Passes, Reply, Request, RowData};
 use crate::error::expect_count;
 use crate::parts::steps;
 use crate::{Device, Error, Precision, Result, Work};
@@ -21,7 +20,7 @@ pub(super) struct Stream<'a> {
     device: Device,
     rows: RowData<'a>,
     info: Mutex<Info>,
-    passes: AtomicUsize,
+    host: Host,
 }
 
 /// Shows the blocks of a part with their first rows, holding the source to its stated shape.
@@ -74,29 +73,30 @@ impl<'a> Stream<'a> {
             None => ("cpu".into(), source.precision()),
         };
         let info = Mutex::new(Info { rows: count, columns, precision, device: name, moved_to_cpu: None });
-        Ok(Self { source, starts, device: device.clone(), rows, info, passes: AtomicUsize::new(0) })
+        Ok(Self { source, starts, device: device.clone(), rows, info, host: device.host().for_call() })
+    }
+
+    pub fn into_passes(self) -> Passes<'a> {
+        let host = self.host.clone();
+        Passes::new(Box::new(self), host)
     }
 
     fn own_classes(&self) -> Option<usize> {
         self.source.classes().filter(|_| self.rows.labels.is_none())
     }
 
-    fn run_part(&self, part: usize, request: &Request, progress: Progress) -> Result<Option<Reply>> {
+    fn run_part(&self, part: usize, request: &Request) -> Result<Option<Reply>> {
         let (device, mut total) = (self.device.quiet(), None);
         read(self.source, self.starts, part, &mut |first_row, Block { x, labels }| {
             // A pass can take minutes, so it can be cancelled between blocks.
-            if first_row > 0
-                && self.device.host().callback.as_ref().is_some_and(|call| call(&progress).is_break())
-            {
-                return Err(Error::Cancelled);
-            }
+            self.host.watch.check()?;
             let mut rows = self.rows.slice(first_row..first_row + x.dim().0);
             if let Some(n_classes) = self.own_classes() {
                 rows = RowData { labels: Some(labels.unwrap_or_default()), n_classes, ..rows };
             }
             if !request.pass.reads_all_rows() {
                 rows.check(x.dim().0)?;
-                return append(&mut total, Cpu::new(x.reborrow(), rows, device.host().simd).run(request)?);
+                return append(&mut total, Cpu::new(x.reborrow(), rows, &self.host).run(request)?);
             }
             let passes = device.prepare_for(x.reborrow(), rows, Work::once(0))?;
             append(&mut total, passes.run(request)?)?;
@@ -123,17 +123,12 @@ impl Backend for Stream<'_> {
         if request.pass == Pass::Census && self.own_classes().is_none() {
             return Ok(Reply::Census(self.rows.census(self.starts[parts])));
         }
-        let passes = self.passes.fetch_add(request.pass.reads_all_rows().into(), Ordering::Relaxed);
-        let progress = Progress { pass: request.pass.name(), passes };
         let largest = self.starts.windows(2).map(|part| part[1] - part[0]).max().unwrap_or(1);
         let at_once = BYTES_IN_FLIGHT / self.bytes(largest.saturating_mul(self.source.columns()));
         let mut total = None;
         for wave in steps(0..parts, at_once.clamp(1, 4 * rayon::current_num_threads())) {
-            let replies: Vec<_> = wave
-                .into_par_iter()
-                .with_max_len(1)
-                .map(|part| self.run_part(part, request, progress))
-                .collect();
+            let replies: Vec<_> =
+                wave.into_par_iter().with_max_len(1).map(|part| self.run_part(part, request)).collect();
             for reply in replies {
                 reply?.map_or(Ok(()), |reply| append(&mut total, reply))?;
             }
@@ -147,7 +142,7 @@ impl Backend for Stream<'_> {
             return Ok(None);
         }
         match self.run(&Pass::Project(view.clone()).into())? {
-            Reply::Project(x) => Ok(Some(Box::new(Cpu::owning(x, self.rows, self.device.host().simd)))),
+            Reply::Project(x) => Ok(Some(Box::new(Cpu::owning(x, self.rows, &self.host)))),
             _ => Ok(None),
         }
     }

@@ -83,6 +83,7 @@ impl<T: Real> Job<'_, T> {
                         &mut weights[..stride_for::<T>(slab.len())],
                     );
                 }
+                self.watch.check()?;
                 if count.is_nan() {
                     return Err(Error::Overflow { column: 0 });
                 }
@@ -93,6 +94,7 @@ impl<T: Real> Job<'_, T> {
                 }
                 let squarer = squarer.get_or_insert_with(|| Squarer::new(&self.source, rows.len(), rough));
                 for (weights, sums) in weights.chunks(stride).zip(sums) {
+                    self.watch.check()?;
                     kept.select_by(slab.start, &weights[..slab.len()]);
                     squarer.add(&kept, sums)?;
                 }

@@ -54,7 +54,7 @@ impl<T: Real> Job<'_, T> {
         let (mut kept, mut block) = (Kept::default(), Block::new(&self.source, plan, linear.outputs()));
         let stride = block.stride;
         let [mut labels, mut predicted, mut losses] = [(); 3].map(|()| Buffer::<T>::new(stride));
-        for slab in steps(rows, SLAB.next_multiple_of(plan.rows)) {
+        for slab in steps(rows, SLAB.next_multiple_of(plan.rows)).take_while(|_| self.watch.check().is_ok()) {
             kept.select(&self.data, slab, weighting, 1.0);
             for at in steps(0..kept.len(), plan.rows) {
                 let (rows, weights) = (kept.rows().part(at.clone()), &kept.weights[at]);

@@ -73,7 +73,7 @@ impl<T: Real> Job<'_, T> {
         let mut lanes = Buffer::<T>::new((targets.len() + outputs) * MOST_LANES);
         let mut sums = vec![0.0; coef.len() + targets.len() + outputs];
         let (mut active, mut runs) = (Vec::new(), Vec::<Range<usize>>::new());
-        for slab in steps(rows, SLAB.next_multiple_of(plan.rows)) {
+        for slab in steps(rows, SLAB.next_multiple_of(plan.rows)).take_while(|_| self.watch.check().is_ok()) {
             for range in steps(slab, plan.rows) {
                 // Models whose weighting drops the whole block sit it out.
                 active.clear();

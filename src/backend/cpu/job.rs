@@ -12,6 +12,7 @@ use crate::backend::frame::Frame;
 use crate::backend::{Batch, RowData};
 use crate::parts::split_evenly;
 use crate::real::Real;
+use crate::watch::Watch;
 
 /// Rows whose sums stay in the working precision before they are added in `f64`.
 pub(super) const SLAB: usize = 2048;
@@ -27,6 +28,7 @@ pub(super) struct Job<'a, T> {
     pub source: Source<'a, T>,
     pub data: RowData<'a>,
     pub frame: &'a Frame,
+    pub watch: &'a Watch,
 }
 
 impl<T: Real> Job<'_, T> {

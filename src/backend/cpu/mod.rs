@@ -28,16 +28,15 @@ mod vector;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use rayon::prelude::*;
-pub(crate) use scatter::ROUGH_COLUMNS;
+pub(super) use scatter::ROUGH_COLUMNS;
 
 use self::job::Job;
 use self::panel::Source;
 use super::frame::{Frame, probe_rows};
-use super::{Affine, Backend, Batch, Info, Loss, Nearest, Pass, Reply, Request, RowData, Weighting};
+use super::{Affine, Backend, Batch, Host, Info, Loss, Nearest, Pass, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
 use crate::parts::steps;
 use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
-use crate::simd::SimdLevel;
 
 /// The least size of a slab of mapped rows, in bytes.
 const MAPPED_SLAB: usize = 16 << 20;
@@ -53,7 +52,7 @@ type FoldFrame = (Vec<f64>, Option<Arc<Frame>>);
 pub(crate) struct Cpu<'a> {
     matrix: Matrix<'a>,
     data: RowData<'a>,
-    simd: SimdLevel,
+    host: Host,
     frame: OnceLock<Frame>,
     /// Set once the rows of weight 0 are known to be finite.
     skipped_are_finite: OnceLock<()>,
@@ -62,19 +61,19 @@ pub(crate) struct Cpu<'a> {
 }
 
 impl<'a> Cpu<'a> {
-    pub fn new(x: View<'a>, data: RowData<'a>, simd: SimdLevel) -> Self {
-        Self::over(Matrix::Borrowed(x), data, simd)
+    pub fn new(x: View<'a>, data: RowData<'a>, host: &Host) -> Self {
+        Self::over(Matrix::Borrowed(x), data, host)
     }
 
-    pub fn owning(x: Values, data: RowData<'a>, simd: SimdLevel) -> Self {
-        Self::over(Matrix::Owned(x), data, simd)
+    pub fn owning(x: Values, data: RowData<'a>, host: &Host) -> Self {
+        Self::over(Matrix::Owned(x), data, host)
     }
 
-    fn over(matrix: Matrix<'a>, data: RowData<'a>, simd: SimdLevel) -> Self {
+    fn over(matrix: Matrix<'a>, data: RowData<'a>, host: &Host) -> Self {
         Self {
             matrix,
             data,
-            simd,
+            host: host.clone(),
             frame: OnceLock::new(),
             skipped_are_finite: OnceLock::new(),
             last_fold: Mutex::default(),
@@ -132,8 +131,8 @@ impl<'a> Cpu<'a> {
     /// Maps `x`, which is some of the rows.
     fn project(&self, x: View<'_>, map: &Affine, precision: Precision) -> Result<Values> {
         let result = match precision {
-            Precision::Single => project::project(x, self.simd, map)?.map(Values::F32),
-            Precision::Double => project::project(x, self.simd, map)?.map(Values::F64),
+            Precision::Single => project::project(x, &self.host, map)?.map(Values::F32),
+            Precision::Double => project::project(x, &self.host, map)?.map(Values::F64),
         };
         result.ok_or_else(|| self.x().blame(false))
     }
@@ -180,8 +179,8 @@ impl<'a> Cpu<'a> {
 
     /// Runs a pass that sums over the rows. `None` if the result is not finite.
     fn sum<T: Real>(&self, pass: &Pass, frame: &Frame) -> Result<Option<Reply>> {
-        let source = Source::<T>::new(self.x(), self.simd, &frame.shift, &frame.scale);
-        let job = Job { source, data: self.data, frame };
+        let source = Source::<T>::new(self.x(), self.host.simd, &frame.shift, &frame.scale);
+        let job = Job { source, data: self.data, frame, watch: &self.host.watch };
         let reply = match pass {
             Pass::Moments { weightings, skip_nan } => {
                 Some(Reply::Moments(job.moments(weightings, *skip_nan)))
@@ -197,6 +196,8 @@ impl<'a> Cpu<'a> {
                 unreachable!("these need no frame")
             }
         };
+        // Tasks that saw the call cancelled have left their rows out.
+        self.host.watch.outcome()?;
         Ok(reply.filter(Reply::is_finite))
     }
 
@@ -245,7 +246,7 @@ impl<'a> Cpu<'a> {
             let slab = Cpu {
                 frame: frame.clone().into(),
                 skipped_are_finite: ().into(),
-                ..Cpu::over(mapped, self.data.slice(rows), self.simd)
+                ..Cpu::over(mapped, self.data.slice(rows), &self.host)
             };
             slab.run_plain(pass, precision).map_err(|error| match error {
                 Error::Overflow { .. } => x.blame(false),
@@ -286,7 +287,7 @@ impl Backend for Cpu<'_> {
         let mapped = mapped.map_err(|error| error.offset_rows(self.data.first_row))?;
         Ok(Some(Box::new(Cpu {
             skipped_are_finite: ().into(),
-            ..Cpu::over(Matrix::Owned(mapped), self.data, self.simd)
+            ..Cpu::over(Matrix::Owned(mapped), self.data, &self.host)
         })))
     }
 
@@ -302,6 +303,6 @@ impl Backend for Cpu<'_> {
             });
             Real::wrap(narrow)
         });
-        Ok(Some(Box::new(Cpu::owning(narrow, self.data, self.simd))))
+        Ok(Some(Box::new(Cpu::owning(narrow, self.data, &self.host))))
     }
 }

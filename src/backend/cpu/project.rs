@@ -11,12 +11,11 @@ use super::linear::{Block, Linear, Plan};
 use super::panel::Source;
 use super::transpose::transpose;
 use super::vector::MOST_LANES;
-use crate::backend::Affine;
 use crate::backend::frame::power_of_two;
+use crate::backend::{Affine, Host};
 use crate::error::Result;
 use crate::parts::{split_evenly, steps};
 use crate::real::{Real, View, flat_mut, zeros};
-use crate::simd::SimdLevel;
 
 /// The fewest rows that are worth a task.
 pub(super) fn least_rows(map: &Affine) -> usize {
@@ -25,8 +24,8 @@ pub(super) fn least_rows(map: &Affine) -> usize {
 }
 
 /// `None` if a result is not finite.
-pub(super) fn project<T: Real>(x: View<'_>, simd: SimdLevel, map: &Affine) -> Result<Option<Array2<T>>> {
-    let ((n, p), outputs) = (x.dim(), map.outputs());
+pub(super) fn project<T: Real>(x: View<'_>, host: &Host, map: &Affine) -> Result<Option<Array2<T>>> {
+    let ((n, p), outputs, simd) = (x.dim(), map.outputs(), host.simd);
     let shift: Vec<f64> = map.origin.iter().map(|&origin| T::of(origin).f64()).collect();
     let mut scale = vec![0.0; p];
     for row in map.coef.rows() {
@@ -43,13 +42,14 @@ pub(super) fn project<T: Real>(x: View<'_>, simd: SimdLevel, map: &Affine) -> Re
     let parts = split_evenly(n, least.max((n / 128).min(4 * least)), MOST_LANES);
     let tasks = parts.iter().cloned().zip(flat_mut(&mut out).chunks_mut(parts[0].len().max(1) * outputs));
     let finite = map_each(tasks.collect(), |(rows, out)| {
+        host.watch.check()?;
         let mut block = Block::new(&source, plan, outputs);
-        steps(rows, plan.rows).zip(out.chunks_mut(plan.rows * outputs)).all(|(rows, out)| {
+        Ok(steps(rows, plan.rows).zip(out.chunks_mut(plan.rows * outputs)).all(|(rows, out)| {
             block.forward_all(&linear, Rows::run(rows.clone()));
             let z = (&*block.z, block.stride);
             transpose(simd, (outputs, rows.len()), z, (&mut *out, outputs), &mut block.panel.ahead);
             super::losses::all_finite(simd, out)
-        })
+        }))
     });
-    Ok(finite.iter().all(|&finite| finite).then_some(out))
+    Ok(finite.into_iter().collect::<Result<Vec<bool>>>()?.into_iter().all(|finite| finite).then_some(out))
 }

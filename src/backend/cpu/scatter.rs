@@ -81,6 +81,7 @@ impl<T: Real> Job<'_, T> {
             let (mut kept, mut squarer) = (Kept::default(), Squarer::new(&self.source, rows.len(), false));
             for slab in steps(rows, SLAB) {
                 for (weighting, sums) in weightings[outputs.clone()].iter().zip(&mut *sums) {
+                    self.watch.check()?;
                     kept.select(&self.data, slab.clone(), weighting, 1.0 / self.frame.weight_unit);
                     squarer.add(&kept, sums)?;
                 }

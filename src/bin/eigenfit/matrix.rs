@@ -126,6 +126,10 @@ pub fn explain(
         Error::Overflow { column } if column < features.len() => {
             format!("column {:?} holds values too large to compute with; rescale it", features[column]).into()
         }
+        Error::Separable { column: Some(column), .. } if column < features.len() => {
+            let named = format!("by column {:?}", features[column]);
+            error.to_string().replace(&format!("by column {column}"), &named).into()
+        }
         Error::Parameter { name, value, allowed } if name == "n_components" => {
             format!("--components {value} is not possible here: {allowed}").into()
         }

@@ -16,6 +16,7 @@ pub(crate) use orthogonal::{complete, orthogonalise};
 
 use super::dense;
 use crate::error::Result;
+use crate::watch::Watch;
 
 /// The cost of an `f64` multiply-add in a product on the host.
 pub(crate) const HOST_PRODUCT: f64 = 3.0;
@@ -128,12 +129,14 @@ pub(crate) fn leading(
     floor: &[f64],
     tolerance: f64,
 ) -> Result<Leading> {
-    let order = matrix.nrows();
+    let (order, watch) = (matrix.nrows(), Watch::current());
     let operator = Operator {
         // A large matrix streams best by rows.
-        apply: &|rows| match order {
-            ..1280 => Ok(dense::product(rows, matrix)),
-            _ => Ok(dense::product(matrix, rows.t()).t().as_standard_layout().into_owned()),
+        apply: &|rows| {
+            watch.check().map(|()| match order {
+                ..1280 => dense::product(rows, matrix),
+                _ => dense::product(matrix, rows.t()).t().as_standard_layout().into_owned(),
+            })
         },
         cost: product_cost(order),
         epsilon: f64::EPSILON,

@@ -6,9 +6,10 @@
 
 use ndarray::{Array2, s};
 
+use super::problem::{Intercept, Problem, Problems, Start};
 use super::survey::Survey;
-use super::*;
-use crate::backend::{Batch, Gradient};
+use crate::backend::{Affine, Batch, Gradient, Loss, Target, Weighting};
+use crate::vector::{add_scaled, difference, dot};
 
 pub(super) struct Objective {
     pub loss: Loss,
@@ -36,6 +37,11 @@ pub(super) struct Point {
     pub theta: Vec<f64>,
     pub value: f64,
     pub gradient: Vec<f64>,
+}
+
+/// A class with no weight starts where it is already negligible.
+fn log_share(share: f64) -> f64 {
+    share.max(1e-16).ln()
 }
 
 impl Objective {
@@ -93,7 +99,7 @@ impl Objective {
         self.intercept != Intercept::Free
     }
 
-    fn penalty(&self, theta: &[f64]) -> f64 {
+    pub fn penalty(&self, theta: &[f64]) -> f64 {
         let of_output = |theta: &[f64]| {
             let ridge = theta.iter().zip(&self.ridge).map(|(theta, ridge)| 0.5 * ridge * theta * theta);
             ridge.sum::<f64>()
@@ -102,41 +108,34 @@ impl Objective {
         theta.chunks_exact(self.stride()).map(of_output).sum()
     }
 
-    /// Whether the penalty is so weak that it may hold rows only just inside the margin, and few lie deep inside.
-    ///
-    /// The shortest step takes such rows out, so their curvature is no guide, and a small decrement no proof.
-    pub fn has_hard_margin(&self, theta: &[f64], value: f64) -> bool {
-        let (penalty, rows) =
-            (self.penalty(theta), self.row_weight * self.rows().min(self.columns as f64 + 1.0));
-        self.loss == Loss::SquaredHinge
-            && penalty > 1e-9 * value
-            && penalty < 3e-3 * rows
-            && value < 10.0 * rows
+    /// Whether it is an SVC that the interior-point method can take: with a ridge or a lasso, but not both.
+    pub fn has_margin(&self) -> bool {
+        self.loss == Loss::SquaredHinge && self.is_constrained() && self.is_smooth() == (self.ridge[1] > 0.0)
     }
 
-    /// The best parameters that ignore the columns, with their objective.
-    pub fn start(&self) -> (Vec<f64>, f64) {
+    /// The best parameters that ignore the columns.
+    pub fn cold_start(&self) -> Vec<f64> {
         let mut theta = vec![0.0; self.outputs() * self.stride()];
-        // A class with no weight starts where it is already negligible.
-        let log = |share: f64| share.max(1e-16).ln();
-        let per_row = match (self.loss, self.is_constrained()) {
-            (Loss::Logistic, false) => {
-                let share = self.shares[0];
-                theta[0] = log(share) - log(1.0 - share);
-                -share * log(share) - (1.0 - share) * log(1.0 - share)
+        for (output, &share) in theta.chunks_exact_mut(self.stride()).zip(&self.shares) {
+            output[0] = match self.loss {
+                _ if self.is_constrained() => 0.0,
+                Loss::Logistic => log_share(share) - log_share(1.0 - share),
+                _ => log_share(share),
+            };
+        }
+        theta
+    }
+
+    /// The objective there.
+    pub fn cold_value(&self) -> f64 {
+        let entropy = |share: f64| -share * log_share(share);
+        self.weight
+            * match self.loss {
+                Loss::SquaredHinge | Loss::Squares => 1.0,
+                _ if self.is_constrained() => (self.outputs().max(2) as f64).ln(),
+                Loss::Logistic => entropy(self.shares[0]) + entropy(1.0 - self.shares[0]),
+                Loss::Softmax(_) => self.shares.iter().copied().map(entropy).sum(),
             }
-            (Loss::Softmax(_), false) => {
-                theta
-                    .iter_mut()
-                    .step_by(self.stride())
-                    .zip(&self.shares)
-                    .for_each(|(c, &share)| *c = log(share));
-                self.shares.iter().map(|&share| -share * log(share)).sum()
-            }
-            (Loss::Logistic | Loss::Softmax(_), true) => (self.outputs().max(2) as f64).ln(),
-            _ => 1.0,
-        };
-        (theta, per_row * self.weight)
     }
 
     /// The L1 term at `to` minus that at `from`, summed by parameter so that it does not cancel.
@@ -225,14 +224,31 @@ impl Objective {
         }
     }
 
+    /// Restores the constraint where the rounding of steps has worn it, so that the loss sees the model that the user
+    /// gets. A b of exactly 0 stays.
+    pub fn reconcile(&self, theta: &mut [f64]) {
+        for output in theta.chunks_exact_mut(self.stride()).filter(|_| self.is_constrained()) {
+            let [c, w @ .., b] = output else { continue };
+            let size: f64 = w.iter().zip(&self.reach).map(|(w, reach)| (w * reach).abs()).sum();
+            let drift = *c + dot(&self.reach, w) - *b;
+            if drift.abs() > 2.0 * f64::EPSILON * (size + c.abs()) {
+                if *b == 0.0 { *c -= drift } else { *b += drift }
+            }
+        }
+    }
+
     /// The inverse of [`Objective::model`].
-    pub fn parameters(&self, map: &Affine, intercept: &[f64], origin: &[f64]) -> Vec<f64> {
+    pub fn parameters(&self, Start { map, intercept }: &Start, origin: &[f64]) -> Vec<f64> {
         let mut theta = Vec::with_capacity(self.outputs() * self.stride());
         for ((c, row), &b) in map.at(origin).into_iter().zip(map.coef.rows()).zip(intercept) {
             theta.push(c);
             theta.extend(row.iter().take(self.columns));
-            theta.push(if self.is_constrained() { b } else { 0.0 });
+            theta.push(if matches!(self.intercept, Intercept::Penalised(_)) { b } else { 0.0 });
         }
+        if self.is_smooth() {
+            self.centre(&mut theta);
+        }
+        self.reconcile(&mut theta);
         theta
     }
 

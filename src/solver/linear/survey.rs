@@ -4,14 +4,18 @@ use std::sync::OnceLock;
 
 use ndarray::{Array1, Array2, Axis};
 
-use super::*;
+use super::problem::Problems;
 use crate::backend::probes::{Line, describe_columns, sort};
-use crate::backend::{Census, Moments, Passes, Sample};
+use crate::backend::{Census, Moments, Passes, Sample, Weighting};
 use crate::error::Result;
 use crate::solver::dense::product;
+use crate::vector::difference;
 
 /// A sample holds at most this many values, and at most a quarter of X.
 const MOST_SAMPLED_VALUES: f64 = 32e6;
+
+/// A ridge too weak to bound a gap by.
+const FAINT_RIDGE: f64 = 1e-10;
 
 pub(super) struct Survey<'a> {
     pub census: &'a Census,
@@ -23,8 +27,8 @@ pub(super) struct Survey<'a> {
     pub origin: Vec<f64>,
     /// A typical distance from the median, blind to outliers; infinite where none was seen.
     pub spread: Vec<f64>,
-    /// Columns that mostly hold one value, which a sample can miss.
-    pub sparse: Vec<bool>,
+    /// The share of the rows that differ from the median.
+    pub varied: Vec<f64>,
     /// Whether there are many columns, and they look nearly independent.
     pub uncorrelated: bool,
     /// One per weighting.
@@ -58,10 +62,10 @@ fn rates(census: &Census, size: f64) -> Vec<f64> {
     weights.iter().map(|&w| if w > 0.0 { size * share(w) / shares / w } else { 0.0 }).collect()
 }
 
-/// The median, spread and sparseness of some columns, from their sorted values.
-fn describe<const N: usize>(lines: &mut [Line]) -> [(f64, (f64, bool)); N] {
+/// The median, spread and varied share of some columns, from their sorted values.
+fn describe<const N: usize>(lines: &mut [Line]) -> [(f64, (f64, f64)); N] {
     let Some(&median) = lines.get(lines.len().saturating_sub(1) / 2) else {
-        return [(0.0, (f64::INFINITY, true)); N];
+        return [(0.0, (f64::INFINITY, 0.0)); N];
     };
     for line in &mut *lines {
         *line = std::array::from_fn(|j| if line[j] == median[j] { 0.0 } else { (line[j] - median[j]).abs() });
@@ -70,7 +74,10 @@ fn describe<const N: usize>(lines: &mut [Line]) -> [(f64, (f64, bool)); N] {
     std::array::from_fn(|j| {
         let equal = lines.iter().take_while(|line| line[j] == 0.0).count();
         let rank = equal + (lines.len() - equal).saturating_sub(1) * 3 / 4;
-        (median[j], (lines.get(rank).map_or(f64::INFINITY, |line| line[j]), equal * 4 >= lines.len() * 3))
+        (
+            median[j],
+            (lines.get(rank).map_or(f64::INFINITY, |line| line[j]), 1.0 - equal as f64 / lines.len() as f64),
+        )
     })
 }
 
@@ -86,7 +93,8 @@ fn coupling(mut rows: Array2<f64>) -> f64 {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(passes: &Passes<'_>, census: &'a Census, weightings: &[Weighting]) -> Result<Self> {
+    pub fn new(passes: &Passes<'_>, census: &'a Census, problems: &Problems) -> Result<Self> {
+        let weightings = &problems.weightings;
         let (rows, columns) = (census.rows.sum() as f64, passes.columns());
         let probes: usize = if columns > 1024 { 19 } else { 63 };
         let size = sample_size(rows, columns as f64, census.rows.ncols() as f64);
@@ -97,7 +105,7 @@ impl<'a> Survey<'a> {
             |&row: &usize| weightings.iter().any(|w| w.factor(drawn.groups[row], drawn.labels[row]) > 0.0);
         let probed: Vec<usize> = (0..x.dim().0).filter(used).collect();
         let probed: Vec<usize> = probed.iter().copied().step_by((probed.len() / probes).max(1)).collect();
-        let (mut origin, (spread, sparse)) =
+        let (mut origin, (spread, varied)) =
             describe_columns(x, &probed, |_, lines| describe(lines)).into_iter().unzip();
         if probed.len() < 3 {
             origin = passes.moments_of(&weightings[0], false)?.mean;
@@ -105,16 +113,33 @@ impl<'a> Survey<'a> {
         let worth_asking = (256..=4096).contains(&columns) && probed.len() >= 12;
         let uncorrelated = worth_asking && coupling(x.gather(probed.len(), |i| probed[i])?) < 1.5;
         let usable = size.is_some() && x.dim().0 > columns;
-        Ok(Self {
+        let mut survey = Self {
             census,
             rows,
             sample: usable.then_some(drawn),
             origin,
             spread,
-            sparse,
+            varied,
             uncorrelated,
             moments: OnceLock::new(),
-        })
+        };
+        // With no penalty to go by, the stop needs the scale of every column.
+        let is_bare = problems.models.iter().any(|model| model.l1 == 0.0 && model.l2 < FAINT_RIDGE);
+        if is_bare && survey.spread.contains(&f64::INFINITY) {
+            survey.measure(passes, weightings)?;
+            let all = survey.moments.get().expect("measured above");
+            for (j, spread) in survey.spread.iter_mut().enumerate().filter(|(_, spread)| spread.is_infinite())
+            {
+                let variance = all.iter().fold(0.0, |most, columns| columns.variance[j].max(most));
+                *spread = if variance > 0.0 { (probes as f64 * variance).sqrt() } else { f64::INFINITY };
+            }
+        }
+        Ok(survey)
+    }
+
+    /// Whether a column mostly holds one value, so that a sample can miss the rest.
+    pub fn is_sparse(&self, column: usize) -> bool {
+        self.varied[column] <= 0.25
     }
 
     /// Reads the moments of all rows, unless they are known.

@@ -80,6 +80,9 @@ pub struct Options {
     /// With balanced, every class counts alike in the fit, however rare
     #[arg(long, value_name = "HOW", default_value = "equal", help_heading = "Candidates")]
     class_weight: Balance,
+    /// How far above its optimum a fit may end, relatively; 0.01 is quick and rough [default: 1e-8, or 1e-6 in f32]
+    #[arg(long, value_name = "SHARE", alias = "tol", value_parser = share, help_heading = "Candidates")]
+    tolerance: Option<f64>,
 
     /// The score that chooses, such as accuracy, roc_auc or f1_macro [default: log_loss; balanced_accuracy for svc]
     #[arg(long, help_heading = "Validation")]
@@ -168,18 +171,25 @@ impl Options {
         } else {
             Pipeline::new().scale(StandardScaler::new())
         };
-        let mut candidates = Vec::new();
+        let (mut candidates, tolerance) = (Vec::new(), self.tolerance.unwrap_or(0.0));
         for Reduction(pca) in or_else(&self.components, &[Reduction(None)]) {
             let steps = pca.iter().fold(start.clone(), |steps, &pca| steps.pca(pca));
             for (&ratio, &c) in ratios.iter().flat_map(|ratio| cs.iter().map(move |c| (ratio, c))) {
-                candidates.push(match svc {
-                    true => {
-                        steps.clone().classify(LinearSvc::new().c(c).l1(ratio == 1.0).class_weight(weight()))
-                    }
-                    false => steps
-                        .clone()
-                        .classify(LogisticRegression::new().c(c).l1_ratio(ratio).class_weight(weight())),
-                });
+                let classifier: Classifier = match svc {
+                    true => LinearSvc::new()
+                        .c(c)
+                        .l1(ratio == 1.0)
+                        .class_weight(weight())
+                        .tolerance(tolerance)
+                        .into(),
+                    false => LogisticRegression::new()
+                        .c(c)
+                        .l1_ratio(ratio)
+                        .class_weight(weight())
+                        .tolerance(tolerance)
+                        .into(),
+                };
+                candidates.push(steps.clone().classify(classifier));
             }
         }
         let rule = match self.rule {

@@ -7,7 +7,7 @@
 
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
-use super::factor::Damped;
+use crate::solver::damped::Damped;
 use crate::solver::dense::{Cholesky, add_gram, mirror, product, square};
 
 pub(super) type Vector = Array1<f64>;

@@ -3,9 +3,9 @@
 //! A full step is nearly always taken. It fails when it crosses a kink that the Hessian did not see: rows that enter
 //! the hinge, or an outlier that changes sides. The next point then has to lie at the kink, not short of it.
 
-use super::metric::Step;
-use super::objective::{Objective, Point};
-use super::*;
+use crate::solver::linear::hessian::history::Step;
+use crate::solver::linear::objective::{Objective, Point};
+use crate::vector::{difference, dot};
 
 const MOST_FAILURES: usize = 50;
 
@@ -41,10 +41,6 @@ impl Line {
     pub fn new(step: Step) -> Self {
         let short = Probe { length: 0.0, change: 0.0, slope: -step.decrement };
         Self { step, length: 1.0, failures: 0, change: 0.0, short, long: None, saturated: false }
-    }
-
-    pub fn trial(&self, from: &Point) -> Vec<f64> {
-        self.step.from(from, self.length)
     }
 
     /// A change within the loss's rounding `noise` is taken from the slopes at both ends, which are far more exact.
@@ -88,7 +84,8 @@ impl Line {
         let share = self.estimate(short, long, previous.filter(|previous| previous.length > long.length));
         let share = if share.is_nan() || self.failures.is_multiple_of(6) { 0.3 } else { share };
         self.length = short.length + span * share.clamp(if short.length > 0.0 { 0.05 } else { 1e-3 }, 0.99);
-        if self.failures < MOST_FAILURES { Verdict::Retry } else { Verdict::Fail }
+        let is_lost_in_noise = self.failures > 4 && probe.change.abs() <= noise * 1e-4 * from.value;
+        if self.failures < MOST_FAILURES && !is_lost_in_noise { Verdict::Retry } else { Verdict::Fail }
     }
 
     /// Where the minimum lies, as a share of the way from `short` to `long`.

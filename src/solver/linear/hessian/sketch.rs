@@ -5,28 +5,24 @@
 
 use ndarray::{Array2, Axis, aview1};
 
-use super::survey::Survey;
-use super::*;
-use crate::backend::{Batch, Passes};
+use crate::backend::{Affine, Batch, Loss};
 use crate::error::Result;
 use crate::real::Real;
 use crate::solver::dense::{product, symmetric_eigen};
+use crate::solver::linear::context::Context;
 
 /// The covariance is about `top`ᵀ·`top` + diag(`rest`).
-pub(super) struct Sketch {
+pub(in crate::solver::linear) struct Sketch {
     pub top: Array2<f64>,
     pub rest: Vec<f64>,
 }
 
 impl Sketch {
-    /// `None` where too few rows or columns make it worth its cost. [`Survey::measure`] must have run.
-    pub fn new(
-        passes: &Passes<'_>,
-        survey: &Survey<'_>,
-        weightings: &[Weighting],
-        index: usize,
-    ) -> Result<Option<Self>> {
-        let (weighting, Some(moments)) = (&weightings[index], survey.moments(index)) else { return Ok(None) };
+    /// `None` where too few rows or columns make it worth its cost. [`Context::measure`] must have run.
+    pub fn new(Context { passes, problems, survey }: &Context<'_>, index: usize) -> Result<Option<Self>> {
+        let (weighting, Some(moments)) = (&problems.weightings[index], survey.moments(index)) else {
+            return Ok(None);
+        };
         // Each step reads `top` four times in f64, which should stay well below a pass.
         let rank = (survey.rows / 48.0).min(56.0).min(passes.columns() as f64 / 8.0);
         if rank < 4.0 || survey.uncorrelated {

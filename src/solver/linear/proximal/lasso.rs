@@ -5,12 +5,14 @@ use ndarray::{Array2, aview1};
 use rayon::prelude::*;
 
 use super::face::Face;
-use super::factor::Damped;
-use super::objective::Objective;
-use super::proximal::{Part, Quadratic};
-use super::*;
+use super::quadratic::{Part, Quadratic};
 use crate::real::flat_mut;
+use crate::solver::damped::{Damped, RESOLVED};
 use crate::solver::dense::{add_product, square};
+use crate::solver::linear::cost::ENTRY;
+use crate::solver::linear::objective::Objective;
+use crate::vector::{add_scaled, dot};
+use crate::watch::Watch;
 
 /// Up to this many non-zero variables, a Newton step costs less than sweeps.
 const SMALL_FACE: usize = 128;
@@ -25,9 +27,6 @@ const MOST_ROUNDS: usize = 50;
 const SHARED_ORDER: usize = 1024;
 const MOST_PENDING: usize = 48;
 const PIECE: usize = 512;
-
-/// What one entry of a vector operation costs, in the units of [`ladder`].
-const ENTRY: f64 = 60.0;
 
 /// The state of one minimisation.
 pub(super) struct Search<'a> {
@@ -46,7 +45,7 @@ pub(super) struct Search<'a> {
     weights: Vec<f64>,
     terms: Vec<f64>,
     along: Vec<f64>,
-    pub blur: f64,
+    pub overstatement: f64,
     /// The work so far.
     pub cost: f64,
     /// What the damping adds to the diagonal.
@@ -74,7 +73,7 @@ impl<'a> Search<'a> {
             weights: terms.iter().map(|term| term.0).collect(),
             terms: (0..start.len()).flat_map(|i| terms.iter().map(move |term| term.1[i])).collect(),
             along: vec![0.0; terms.len()],
-            blur: 1.0,
+            overstatement: 1.0,
             cost: 0.0,
             stiffness: (0..start.len()).map(|i| base.damping * scale * base.entry(i, i)).collect(),
         }
@@ -201,7 +200,7 @@ impl<'a> Search<'a> {
     /// Minimises over the non-zero variables as they stand, and returns the gain.
     fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> Option<f64> {
         let (size, side, mut matrix) = (face.len(), objective.columns + 1, self.restricted(face));
-        let faint = &matrix.diag() * (30.0 * self.base.noise);
+        let faint = &matrix.diag() * (RESOLVED * self.base.noise);
         let mut damped = Damped::in_place(&mut matrix, 1e-15)?;
         // A column that every class of a softmax uses is flat along their common shift, which is settled apart.
         let outputs = objective.outputs();
@@ -210,7 +209,7 @@ impl<'a> Search<'a> {
         };
         let pivots = damped.cholesky.pivots().into_iter().enumerate();
         damped.unresolved = pivots.filter(|&(a, pivot)| pivot < faint[a] && !is_shift(face[a])).collect();
-        self.blur = damped.blur(|a| objective.ridge[face[a] % side]);
+        self.overstatement = damped.overstatement(|a| objective.ridge[face[a] % side]);
         let (at, signs): (Vec<f64>, Vec<f64>) =
             face.iter().map(|&i| (self.at[i], self.lasso[i].copysign(self.at[i]))).unzip();
         let pull = face.iter().zip(&signs).map(|(&i, lasso)| -self.slope(i) - lasso).collect();
@@ -222,19 +221,23 @@ impl<'a> Search<'a> {
         Some(gain)
     }
 
-    /// Returns whether the step can be trusted, which matters if it gains less than `slight` and so may be the last.
+    /// Returns whether the step can be trusted, which matters if it gains less than `exact_below` and so may be the last.
     ///
     /// A sweep gains next to nothing along nearly equal columns however far the minimum is, so such a step only ends
     /// after a Newton step that leaves no variable wanting to enter.
-    pub fn run(&mut self, objective: &Objective, slight: f64) -> bool {
+    pub fn run(&mut self, objective: &Objective) -> bool {
+        let (exact_below, watch) = (self.base.exact_below, Watch::current());
         let dense = matches!(self.base.parts[0], Part::Dense(_));
         let largest = if dense { LARGEST_FACE } else { 256 };
         let (mut total, mut settled, mut exact) = (0.0, false, false);
         for _ in 0..if dense { MOST_ROUNDS } else { 3 } {
+            if watch.check().is_err() {
+                return false;
+            }
             let (before, (gain, grew)) = (total, self.sweep(0..self.at.len()));
             total += gain;
             let face = self.active();
-            let may_be_last = dense && total <= slight && face.len() <= largest;
+            let may_be_last = dense && total <= exact_below && face.len() <= largest;
             if if may_be_last { exact && !grew } else { settled && (!grew || gain <= 1e-3 * total) } {
                 return true;
             }
@@ -247,16 +250,16 @@ impl<'a> Search<'a> {
                 !small && gain <= 1e-4 * total
             });
             let (face, was_exact) = (self.active(), std::mem::take(&mut exact));
-            if (!settled || (may_be_last && total <= slight)) && face.len() <= largest {
+            if (!settled || (may_be_last && total <= exact_below)) && face.len() <= largest {
                 let gain = if face.is_empty() { Some(0.0) } else { self.descend_face(objective, &face) };
                 total += gain.unwrap_or(0.0);
                 (settled, exact) = (gain.is_some(), gain.is_some());
             }
             // Rounding can make a variable enter and leave for ever.
-            if was_exact && exact && total - before <= 1e-9 * total.max(slight) {
+            if was_exact && exact && total - before <= 1e-9 * total.max(exact_below) {
                 return true;
             }
         }
-        !dense || total > slight
+        !dense || total > exact_below
     }
 }

@@ -1,18 +1,20 @@
 //! From curvature passes to the Hessian of the loss, over [c, w] of each output.
 
+use std::sync::Arc;
+
 use ndarray::{Array2, aview_mut1, s};
 use rayon::prelude::*;
 
-use super::ladder::Form;
-use super::objective::Objective;
 use super::sketch::Sketch;
-use super::survey::{Columns, Survey};
-use super::*;
-use crate::backend::Scatter;
+use crate::backend::{Loss, Scatter};
 use crate::solver::dense::square;
+use crate::solver::linear::cost::Form;
+use crate::solver::linear::objective::Objective;
+use crate::solver::linear::survey::{Columns, Survey};
+use crate::vector::{add_scaled, difference};
 
 /// The curvature among the parameters of one or more consecutive outputs.
-pub(super) enum Block {
+pub(in crate::solver::linear) enum Block {
     Dense(Array2<f64>),
     /// Σ diagonalⱼ·wⱼ² + weight·((c + mean·w)² + ‖sketch.top·w‖²), for one output.
     Diagonal {
@@ -24,7 +26,7 @@ pub(super) enum Block {
 }
 
 /// The pairs of outputs whose scatter a form needs.
-pub(super) fn pairs(form: Form, outputs: usize) -> Vec<(usize, usize)> {
+pub(in crate::solver::linear) fn pairs(form: Form, outputs: usize) -> Vec<(usize, usize)> {
     if form == Form::Joint && outputs > 1 {
         // The blocks on the diagonal are sums of these, as pₖ(1 − pₖ) = Σ pₖpₗ over l ≠ k.
         (0..outputs).flat_map(|k| (0..k).map(move |l| (k, l))).collect()
@@ -34,7 +36,7 @@ pub(super) fn pairs(form: Form, outputs: usize) -> Vec<(usize, usize)> {
 }
 
 /// Σ s·[1, x − origin][1, x − origin]ᵀ over the leading columns.
-pub(super) fn about_origin(scatter: &Scatter, origin: &[f64], columns: usize) -> Array2<f64> {
+pub(crate) fn about_origin(scatter: &Scatter, origin: &[f64], columns: usize) -> Array2<f64> {
     let mut mean = vec![1.0];
     mean.extend(difference(&scatter.mean[..columns], origin));
     let mut out = square(columns + 1);
@@ -51,14 +53,24 @@ pub(super) fn about_origin(scatter: &Scatter, origin: &[f64], columns: usize) ->
 }
 
 /// The blocks of a Hessian, from the scatter of each of [`pairs`].
-pub(super) fn dense(
+pub(in crate::solver::linear) fn dense(
     objective: &Objective,
     survey: &Survey<'_>,
     form: Form,
+    sampled: bool,
     scatters: &[Scatter],
 ) -> Vec<Block> {
     let (side, outputs) = (objective.columns + 1, objective.outputs());
-    let parts = scatters.iter().map(|scatter| about_origin(scatter, &survey.origin, objective.columns));
+    let moments = survey.moments(objective.target.weighting).filter(|_| sampled);
+    let parts = scatters.iter().map(|scatter| {
+        let mut part = about_origin(scatter, &survey.origin, objective.columns);
+        // A column whose rows the sample missed would take a step that only the penalty limits.
+        for (j, variance) in moments.iter().flat_map(|all| all.variance[..side - 1].iter().enumerate()) {
+            let least = if survey.is_sparse(j) { 0.5 * part[[0, 0]] * variance } else { 0.0 };
+            part[[j + 1; 2]] = part[[j + 1; 2]].max(least);
+        }
+        part
+    });
     let blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
         let mut joint = square(outputs * side);
         for ((k, l), part) in pairs(form, outputs).into_iter().zip(parts) {
@@ -74,18 +86,18 @@ pub(super) fn dense(
     blocks.into_iter().map(Block::Dense).collect()
 }
 
-/// A Hessian from the column variances and a sketch. `progress` is the objective over that at the start.
-pub(super) fn diagonal(
+/// A Hessian from the column variances and a sketch, at this `value` of the objective.
+pub(in crate::solver::linear) fn diagonal(
     objective: &Objective,
     Columns { mean, variance, .. }: &Columns,
     sketch: Option<&Arc<Sketch>>,
-    progress: f64,
+    value: f64,
 ) -> Vec<Block> {
     let variance = sketch.map_or(variance, |sketch| &sketch.rest);
     let block = |share: &f64| {
         let per_row =
             if objective.loss == Loss::SquaredHinge { 2.0 } else { (share * (1.0 - share)).max(1e-12) };
-        let weight = objective.weight * per_row * progress.clamp(1e-12, 1.0);
+        let weight = objective.weight * per_row * (value / objective.cold_value()).clamp(1e-12, 1.0);
         let diagonal = variance[..objective.columns].iter().map(|variance| weight * variance).collect();
         Block::Diagonal {
             weight,
@@ -98,19 +110,6 @@ pub(super) fn diagonal(
 }
 
 impl Block {
-    /// How many times its typical rows' share a column's curvature is, at most.
-    ///
-    /// One outlier can hold nearly all of it and lose it within a step, so a decrement may be this much too small.
-    pub fn dominance(&self, objective: &Objective, spread: &[f64]) -> f64 {
-        let Self::Dense(matrix) = self else { return 1.0 };
-        let side = objective.columns + 1;
-        let ratio = |i: usize| {
-            let (first, j) = (i - i % side, i % side);
-            matrix[[i, i]] / (objective.ridge[j] + matrix[[first, first]] * spread[j - 1] * spread[j - 1])
-        };
-        (0..matrix.nrows()).filter(|i| i % side > 0).map(ratio).fold(1.0, f64::max)
-    }
-
     /// Adds the ridge, and curvature wherever the objective is flat, without changing any Newton step.
     pub fn complete(&mut self, objective: &Objective) {
         let side = objective.columns + 1;

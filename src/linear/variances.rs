@@ -2,17 +2,17 @@
 
 use ndarray::{Array2, s};
 
-use super::curvature::about_origin;
-use super::factor::Damped;
-use super::*;
 use crate::backend::{Batch, Passes};
 use crate::error::{Error, Result};
+use crate::solver::damped::Damped;
+use crate::solver::linear::about_origin;
+use crate::vector::{add_scaled, dot};
 
 /// A column is collinear when this share of its variance is all that earlier columns leave unexplained.
 const COLLINEAR: f64 = 1e-12;
 
 /// For each class after the first, against the first: the variance of the intercept, if any, then of each coefficient.
-pub(crate) fn variances(passes: &Passes<'_>, model: Batch, has_intercept: bool) -> Result<Array2<f64>> {
+pub(super) fn variances(passes: &Passes<'_>, model: Batch, has_intercept: bool) -> Result<Array2<f64>> {
     let (columns, outputs) = (passes.columns(), model.loss.width());
     let (first, skip) = (usize::from(outputs > 1), usize::from(!has_intercept));
     let origin = if has_intercept { model.map.origin.clone() } else { vec![0.0; columns] };

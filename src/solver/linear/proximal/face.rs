@@ -5,8 +5,8 @@
 
 use ndarray::Array2;
 
-use super::*;
 use crate::solver::dense::Cholesky;
+use crate::vector::{add_scaled, dot};
 
 pub(super) struct Face {
     pub matrix: Array2<f64>,

@@ -1,16 +1,20 @@
 //! The inverse of one block of a Hessian, restricted to steps that keep the intercept's constraint.
 
+use std::sync::Arc;
+
 use ndarray::{Array2, Axis, aview_mut1, aview1, s};
 
-use super::curvature::Block;
-use super::objective::Objective;
+use super::blocks::Block;
+use super::class_rows::ClassRows;
 use super::sketch::Sketch;
-use super::*;
+use crate::solver::damped::Damped;
 use crate::solver::dense::{Cholesky, add_product, product};
+use crate::solver::linear::objective::Objective;
+use crate::vector::{add_scaled, dot};
 
 /// How well a Hessian is known.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Grade {
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::solver::linear) enum Grade {
     /// From `f32` sums. What they cannot resolve is damped.
     Single,
     /// As coarse, for a fit in `f64`. The noise is taken off the diagonal, so no curvature is overstated, and a matrix
@@ -26,47 +30,17 @@ impl Grade {
     }
 }
 
-/// A Cholesky factor of a matrix whose entries are only known to some relative `noise`.
-pub(super) struct Damped {
-    pub cholesky: Cholesky,
-    /// For each variable whose pivot is lost in the noise, its index and the curvature it was given.
-    pub unresolved: Vec<(usize, f64)>,
-}
-
-impl Damped {
-    /// Grows the diagonal by the noise, and by more until the matrix is positive definite.
-    pub fn new(mut matrix: Array2<f64>, noise: f64) -> Option<Self> {
-        Self::in_place(&mut matrix, noise)
-    }
-
-    /// [`Damped::new`], leaving in `matrix` what was factored.
-    pub fn in_place(matrix: &mut Array2<f64>, noise: f64) -> Option<Self> {
-        let diagonal = matrix.diag().to_owned();
-        let dampings = std::iter::successors(Some(noise), |damping| Some(damping * 10.0));
-        dampings.take_while(|&damping| damping < 10.0).find_map(|damping| {
-            matrix.diag_mut().assign(&(&diagonal * (1.0 + damping)));
-            let cholesky = Cholesky::new(matrix.view())?;
-            let pivots = cholesky.pivots().into_iter().enumerate();
-            let unresolved = pivots.filter(|&(i, pivot)| pivot < 30.0 * damping * diagonal[i]).collect();
-            Some(Self { cholesky, unresolved })
-        })
-    }
-
-    /// How many times too curved an unresolved direction may be, given the least curvature of each variable.
-    pub fn blur(&self, least: impl Fn(usize) -> f64) -> f64 {
-        self.unresolved.iter().map(|&(i, pivot)| pivot / least(i)).fold(1.0, f64::max)
-    }
-}
-
 enum Inverse {
     Dense(Cholesky),
+    ClassRows(ClassRows),
     Diagonal { weight: f64, mean: Vec<f64>, diagonal: Vec<f64>, woodbury: Option<(Arc<Sketch>, Cholesky)> },
 }
 
-pub(super) struct Factor {
+pub(in crate::solver::linear) struct Factor {
     inverse: Inverse,
     pub outputs: usize,
-    pub blur: f64,
+    /// See [`Damped::overstatement`].
+    pub overstatement: f64,
     /// With A the constraints' normals: the rows of (H⁻¹A)ᵀ, and the factor of AᵀH⁻¹A.
     constraints: Option<(Vec<Vec<f64>>, Cholesky)>,
 }
@@ -74,7 +48,7 @@ pub(super) struct Factor {
 impl Factor {
     pub fn new(block: Block, objective: &Objective, grade: Grade) -> Option<Self> {
         let side = objective.columns + 1;
-        let (inverse, outputs, blur) = match block {
+        let (inverse, outputs, overstatement) = match block {
             Block::Diagonal { weight, mean, diagonal, sketch } => {
                 let woodbury = sketch.and_then(|sketch| {
                     let top = sketch.top.slice(s![.., ..objective.columns]);
@@ -91,11 +65,25 @@ impl Factor {
             Block::Dense(matrix) => {
                 let outputs = matrix.nrows() / side;
                 let damped = Damped::new(matrix, grade.noise())?;
-                let blur = damped.blur(|i| objective.ridge[i % side]);
-                (Inverse::Dense(damped.cholesky), outputs, blur)
+                let overstatement = damped.overstatement(|i| objective.ridge[i % side]);
+                (Inverse::Dense(damped.cholesky), outputs, overstatement)
             }
         };
-        let mut factor = Self { inverse, outputs, blur, constraints: None };
+        Self::constrained(inverse, outputs, overstatement, objective)
+    }
+
+    pub fn of_class_rows(rows: ClassRows, objective: &Objective) -> Option<Self> {
+        Self::constrained(Inverse::ClassRows(rows), 1, 1.0, objective)
+    }
+
+    fn constrained(
+        inverse: Inverse,
+        outputs: usize,
+        overstatement: f64,
+        objective: &Objective,
+    ) -> Option<Self> {
+        let side = objective.columns + 1;
+        let mut factor = Self { inverse, outputs, overstatement, constraints: None };
         if objective.is_constrained() {
             let response = |k: usize| {
                 let mut normal = vec![0.0; outputs * objective.stride()];
@@ -116,6 +104,7 @@ impl Factor {
     fn solve_freely(&self, objective: &Objective, vector: &mut [f64]) {
         let (side, stride) = (objective.columns + 1, objective.stride());
         match &self.inverse {
+            Inverse::ClassRows(rows) => rows.solve(objective, &mut vector[..side]),
             Inverse::Dense(cholesky) if self.outputs == 1 => cholesky.solve(&mut vector[..side]),
             Inverse::Dense(cholesky) => {
                 let mut packed: Vec<f64> =

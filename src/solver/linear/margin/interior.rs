@@ -7,11 +7,12 @@
 
 use ndarray::{Array2, ArrayView1, aview1, azip, s};
 
-use super::objective::Objective;
 use super::saddle::{Saddle, Side, Vector, times, with};
-use super::survey::Survey;
-use super::*;
 use crate::backend::NearRow;
+use crate::solver::linear::objective::Objective;
+use crate::solver::linear::problem::Intercept;
+use crate::solver::linear::survey::Survey;
+use crate::watch::Watch;
 
 const MOST_STEPS: usize = 120;
 /// The relative gap at which to stop. Rounding may end progress before it.
@@ -137,7 +138,7 @@ impl<'a> Program<'a> {
     }
 
     /// The best point that was met, if any was near the optimum.
-    pub fn solve(&self, side: Side) -> Option<Found> {
+    pub fn solve(&self, side: Side, watch: &Watch) -> Option<Found> {
         let order = self.penalty.len();
         // Multipliers that start above their optimum fall by orders of magnitude in a step, but rise slowly.
         let start = self.weights.mean()?;
@@ -149,6 +150,7 @@ impl<'a> Program<'a> {
         let total = at.products.iter().map(|line| line.0.len() as f64).sum::<f64>();
         let mut best: Option<Found> = None;
         for steps in 1..=MOST_STEPS {
+            watch.check().ok()?;
             let (margins, complementarity) = (self.margins(&at.theta()), at.complementarity());
             let value = self.value(&at.u, &margins);
             let sane = value <= 1e12 * start * self.sizes.dot(&self.sizes);
@@ -191,14 +193,16 @@ impl<'a> Program<'a> {
                 }
             }
         }
-        let theta = with(u.clone(), 0, at.c + self.centre(&(&u - &at.u)));
+        let c = at.c + self.centre(&(&u - &at.u));
+        let mut kept: Vec<f64> = with(u.clone(), 0, c).into_iter().chain([u[0]]).collect();
+        self.objective.reconcile(&mut kept);
+        let (theta, u) = (aview1(&kept[..u.len()]).to_owned(), with(u.clone(), 0, kept[u.len()]));
         let (value, alpha) = (self.value(&u, &self.margins(&theta)), &at.products[0].0);
         let dual = alpha.dot(&(1.0 - alpha / &self.weights / 4.0))
             - self.ridge_term(&at.u)
             - newton.residual.abs().dot(&theta.abs());
         let gap = ((value - dual) / value).abs();
-        let theta = theta.into_iter().chain([u[0]]).collect();
-        Found { theta, value, gap: if gap.is_nan() { f64::INFINITY } else { gap }, steps }
+        Found { theta: kept, value, gap: if gap.is_nan() { f64::INFINITY } else { gap }, steps }
     }
 }
 

@@ -1,0 +1,70 @@
+//! Which method each model of a batch takes.
+
+use rayon::prelude::*;
+
+use super::context::{Context, Solution};
+use super::cost::{self, Form, Ladder};
+use super::problem::{Problem, Problems};
+use super::{margin, span, working};
+use crate::backend::{Census, Passes};
+use crate::error::Result;
+
+/// Fits every model. Call it inside [`Passes::install`].
+///
+/// A method that shrinks the problem fills in the solutions that it finds, and leaves the others to descent.
+pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
+    let context = Context::new(passes, census, problems)?;
+    let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
+    on_working_sets(&context, &mut found)?;
+    span::solve(&context, &mut found)?;
+    along_paths(&context, &mut found)?;
+    passes.watch().note(None);
+    Ok(found.into_iter().flatten().collect())
+}
+
+/// The L1 models that have too many columns to start on a Hessian.
+fn on_working_sets(context: &Context<'_>, found: &mut [Option<Solution>]) -> Result<()> {
+    let models = &context.problems.models;
+    let is_wide = |problem: &Problem| {
+        Ladder::new(context, &context.objective(problem), models.len()).rung().form == Form::Diagonal
+    };
+    let mut wide: Vec<_> = models.iter().zip(found).filter(|(p, _)| p.l1 > 0.0 && is_wide(p)).collect();
+    for some in wide.chunks_mut(working::at_once(context.passes.columns(), context.problems.loss.width())) {
+        some.par_iter_mut().try_for_each(|(problem, found)| {
+            working::solve(context, problem).map(|solution| **found = solution)
+        })?;
+    }
+    Ok(())
+}
+
+/// Descent for all that are left. Where it pays, models that differ only in C go in turn from the strongest penalty,
+/// and each starts from the one before.
+fn along_paths(context: &Context<'_>, found: &mut [Option<Solution>]) -> Result<()> {
+    let models = &context.problems.models;
+    let (mut paths, mut alone): (Vec<Vec<usize>>, Vec<Vec<usize>>) = Default::default();
+    for (index, model) in models.iter().enumerate().filter(|(index, _)| found[*index].is_none()) {
+        let is_alike = |path: &&mut Vec<usize>| {
+            let first = &models[path[0]];
+            (first.target, first.intercept, &first.units) == (model.target, model.intercept, &model.units)
+        };
+        if model.l1 > 0.0 || model.l2 == 0.0 || !cost::follows_path(context, model) {
+            alone.push(vec![index]);
+        } else if let Some(path) = paths.iter_mut().find(is_alike) {
+            path.push(index);
+        } else {
+            paths.push(vec![index]);
+        }
+    }
+    paths.iter_mut().for_each(|path| path.sort_by(|&a, &b| models[b].l2.total_cmp(&models[a].l2)));
+    paths.append(&mut alone);
+    for turn in 0..paths.iter().map(Vec::len).max().unwrap_or(0) {
+        paths.retain(|path| turn < path.len());
+        let pose = |path: &Vec<usize>| {
+            let (model, before) = (&models[path[turn]], path[..turn].last().and_then(|&i| found[i].as_ref()));
+            Problem { start: before.map_or(model.start.clone(), Solution::as_start), ..model.clone() }
+        };
+        let solutions = margin::solve(context, &paths.iter().map(pose).collect::<Vec<_>>())?;
+        paths.iter().zip(solutions).for_each(|(path, solution)| found[path[turn]] = Some(solution));
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! How far a point can be above the optimum, from its gradient alone.
+//!
+//! The loss is convex, so it lies above its tangent. The most that the tangent plus the penalty can fall is the duality
+//! gap, and it splits by parameter: slope²/(2·ridge) with a ridge, and a first-order term with only a lasso.
+//!
+//! The intercept c has no penalty, but nearly every row curves it. What it can gain is charged at a hundredth of that
+//! curvature, and its move may tilt every other slope.
+
+use crate::solver::linear::objective::{Objective, Point};
+use crate::solver::linear::problem::Intercept;
+use crate::solver::linear::survey::Survey;
+
+/// The share of its usual curvature that the intercept is granted.
+const INTERCEPT_CURVATURE: f64 = 0.01;
+/// The furthest that a decision value can move to any effect: e⁻⁵⁰ is lost in rounding.
+const LONGEST_MOVE: f64 = 50.0;
+/// An estimate grants a coefficient this share of the curvature that its column's typical rows give it.
+const TYPICAL_CURVATURE: f64 = 1e-5;
+/// Under a lasso λ it also grants this many times λ²/F, as a loss that balances λ curves even along its tail.
+const LASSO_CURVATURE: f64 = 100.0;
+/// Stands for no curvature, and can be divided by.
+const FLAT: f64 = 1e-200;
+
+/// One parameter of an output, after c.
+struct Parameter {
+    ridge: f64,
+    lasso: f64,
+    /// Its entry in the normal of the intercept's constraint.
+    normal: f64,
+    /// How much of the intercept's slope may pass into its own.
+    tilt: f64,
+    /// Its column's squared spread, or 0 if few rows differ: those may all lie on the loss's flat tail.
+    typical: f64,
+    /// The furthest that it can move to any effect, if few rows differ.
+    longest_move: f64,
+}
+
+impl Parameter {
+    /// The most that a move from `w` gains, at this slope of the smooth part and this curvature.
+    fn gain(&self, w: f64, slope: f64, curvature: f64) -> f64 {
+        let (side, held) = (w.signum(), w.abs());
+        let (pull, beyond) = (side * slope + self.lasso, side * slope - self.lasso);
+        if self.lasso == 0.0 || pull <= curvature * held {
+            return 0.5 * pull * pull / curvature;
+        }
+        // It reaches zero, and may go on against the lasso.
+        held * (pull - 0.5 * curvature * held)
+            + 0.5 * (beyond - curvature * held).max(0.0).powi(2) / curvature
+    }
+}
+
+/// Measures the gap of one model.
+pub(in crate::solver::linear) struct Gauge {
+    parameters: Vec<Parameter>,
+}
+
+impl Gauge {
+    pub fn new(objective: &Objective, survey: &Survey<'_>) -> Self {
+        let parameter = |i: usize| {
+            let seen =
+                survey.spread.get(i - 1).copied().filter(|size| i <= objective.columns && size.is_finite());
+            let (spread, varied) = seen.map_or((0.0, 0.0), |spread| (spread, survey.varied[i - 1]));
+            let is_sparse = seen.is_some() && survey.is_sparse(i - 1);
+            Parameter {
+                ridge: objective.ridge[i],
+                lasso: objective.lasso.get(i).copied().unwrap_or(0.0),
+                normal: objective
+                    .reach
+                    .get(i - 1)
+                    .copied()
+                    .filter(|_| i <= objective.columns)
+                    .unwrap_or(-1.0),
+                tilt: 0.5 * spread * varied.sqrt(),
+                typical: if is_sparse { 0.0 } else { spread * spread },
+                longest_move: if is_sparse && objective.is_smooth() {
+                    LONGEST_MOVE / spread
+                } else {
+                    f64::INFINITY
+                },
+            }
+        };
+        let has_b = matches!(objective.intercept, Intercept::Penalised(_));
+        Self { parameters: (1..=objective.columns + usize::from(has_b)).map(parameter).collect() }
+    }
+
+    /// A bound that holds whatever the rows are.
+    pub fn proved(&self, objective: &Objective, point: &Point) -> f64 {
+        let has_ridge = self.parameters.iter().all(|p| p.ridge > 0.0);
+        if has_ridge || objective.is_smooth() {
+            let gain = |p: &Parameter, w: f64, slope: f64| p.gain(w, slope, p.ridge.max(FLAT));
+            return self.sum(objective, point, gain).min(point.value);
+        }
+        // The optimum's whole lasso term is at most F.
+        let mut steepest = 1.0_f64;
+        let slack = self.sum(objective, point, |p, w, slope| {
+            steepest = steepest.max(slope.abs() / p.lasso);
+            p.lasso * w.abs() + slope * w
+        });
+        (slack + (steepest - 1.0) * point.value).min(point.value)
+    }
+
+    /// The same if no direction is far flatter than its columns' typical rows make it.
+    pub fn estimated(&self, objective: &Objective, point: &Point) -> f64 {
+        let gain = |p: &Parameter, w: f64, slope: f64| {
+            p.gain(w, slope, Self::granted(p, point.value)).min(p.longest_move * slope.abs())
+        };
+        self.sum(objective, point, gain)
+    }
+
+    fn granted(p: &Parameter, value: f64) -> f64 {
+        let granted = TYPICAL_CURVATURE * value * p.typical + LASSO_CURVATURE * p.lasso * p.lasso / value;
+        (p.ridge + granted).max(FLAT)
+    }
+
+    /// For each column, the steepest slope that any output has along it, over its lasso.
+    pub fn pulls(&self, objective: &Objective, point: &Point) -> Vec<f64> {
+        let mut pulls = vec![0.0_f64; objective.columns];
+        for (gradient, multiplier, _) in self.outputs(objective, point).map(|(_, rest)| rest) {
+            for ((pull, p), slope) in pulls.iter_mut().zip(&self.parameters).zip(&gradient[1..]) {
+                *pull = pull.max((slope - multiplier * p.normal).abs() / p.lasso);
+            }
+        }
+        pulls
+    }
+
+    /// The intercepts' gains, and each parameter's at the worse end of its slope's range.
+    fn sum(
+        &self,
+        objective: &Objective,
+        point: &Point,
+        mut gain: impl FnMut(&Parameter, f64, f64) -> f64,
+    ) -> f64 {
+        let mut total = 0.0;
+        for (theta, (gradient, multiplier, curvature)) in self.outputs(objective, point) {
+            let left = (gradient[0] - multiplier).abs();
+            total += (0.5 * left * left / curvature).min(LONGEST_MOVE * left);
+            for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
+                let (slope, range) = (slope - multiplier * p.normal, left * p.tilt);
+                total += match p.lasso {
+                    0.0 => gain(p, w, slope.abs() + range),
+                    _ => gain(p, w, slope - range).max(gain(p, w, slope + range)),
+                };
+            }
+        }
+        total
+    }
+
+    /// Each output's parameters; and its gradient, its constraint's multiplier and its intercept's curvature.
+    ///
+    /// Any multiplier gives a bound. The slope of c is the obvious one, but its rounding would be multiplied by the
+    /// columns' offsets, so this one is fitted to all the slopes by least squares.
+    fn outputs<'a>(
+        &'a self,
+        objective: &'a Objective,
+        point: &'a Point,
+    ) -> impl Iterator<Item = (&'a [f64], (&'a [f64], f64, f64))> {
+        let stride = objective.stride();
+        let outputs = point.theta.chunks_exact(stride).zip(point.gradient.chunks_exact(stride));
+        outputs.zip(&objective.shares).map(move |((theta, gradient), &share)| {
+            let usual =
+                (objective.weight * share.min(1.0 - share)).min(point.value / objective.outputs() as f64);
+            let curvature = (INTERCEPT_CURVATURE * usual).max(FLAT);
+            if !objective.is_constrained() {
+                return (theta, (gradient, 0.0, curvature));
+            }
+            let (mut along, mut norm) = (gradient[0] / curvature, 1.0 / curvature);
+            for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
+                if w != 0.0 || p.lasso == 0.0 {
+                    let weight = p.normal / Self::granted(p, point.value);
+                    along += weight * (slope + p.lasso.copysign(w));
+                    norm += weight * p.normal;
+                }
+            }
+            (theta, (gradient, along / norm, curvature))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parameters_gain_is_the_most_that_any_move_gains() {
+        let values = [-2.0, -0.3, 0.0, 0.4, 3.0];
+        for (lasso, w, slope) in
+            [0.0, 1.0].iter().flat_map(|l| values.map(|w| values.map(|g| (*l, w, g)))).flatten()
+        {
+            let p = Parameter { ridge: 2.0, lasso, normal: 0.0, tilt: 0.0, typical: 0.0, longest_move: 0.0 };
+            let fall = |d: f64| -(slope * d + d * d + lasso * ((w + d).abs() - w.abs()));
+            let best = (-5000..=5000).map(|i| fall(f64::from(i) / 1000.0)).fold(0.0, f64::max);
+            assert!((p.gain(w, slope, 2.0) - best).abs() < 1e-6, "{lasso} {w} {slope}");
+        }
+    }
+}
