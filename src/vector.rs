@@ -33,7 +33,9 @@ pub(crate) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
         let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<N>(), b.as_chunks::<N>());
         let mut lanes = [T::default(); N];
         for (a, b) in a.iter().zip(b) {
-            lanes = std::array::from_fn(|i| lanes[i] + a[i] * b[i]);
+            for i in 0..N {
+                lanes[i] += a[i] * b[i];
+            }
         }
         for half in (0..N.ilog2()).rev().map(|power| 1 << power) {
             (0..half).for_each(|i| lanes[i] = lanes[i] + lanes[i + half]);

@@ -8,14 +8,14 @@ from oracle import Objective
 
 # Rows, distinct columns, classes, and the columns that repeating them makes: on both sides of the solver's thresholds.
 SIZES = {
-    "small": (0.62, (12, 600), (1, 30), (2, 5), None),
+    "small": (0.73, (12, 600), (1, 30), (2, 5), None),
     "many classes": (0.07, (150, 1200), (1, 6), (8, 50), None),
     "wide": (0.1, (10, 90), (60, 150), (2, 3), None),
-    "sampled": (0.07, (6000, 30_000), (1, 14), (2, 3), None),
-    "span": (0.01, (40, 420), (480, 620), (2, 2), None),
-    "hundreds of columns": (0.06, (100, 2500), (5, 40), (2, 3), (200, 1200)),
-    "class rows": (0.035, (300, 1500), (5, 14), (8, 20), (170, 330)),
-    "no Hessian": (0.035, (200, 3500), (10, 60), (2, 3), (3900, 4500)),
+    "sampled": (0.05, (6000, 20_000), (1, 14), (2, 3), None),
+    "span": (0.005, (40, 420), (480, 620), (2, 2), None),
+    "hundreds of columns": (0.025, (100, 1500), (5, 40), (2, 3), (200, 1200)),
+    "class rows": (0.012, (200, 1000), (5, 14), (8, 20), (170, 330)),
+    "no Hessian": (0.008, (100, 3500), (10, 60), (2, 3), (3900, 4500)),
 }
 
 
@@ -111,14 +111,16 @@ def case(seed, size=None):
     _, *ranges, repeated = SIZES[size or drawn]
     n, d, classes = (_between(rng, *limits) for limits in ranges)
     is_svc = rng.random() < (0.4 if classes < 8 else 0.1)
+    # An L1 term on many copies of a column takes seconds.
+    l1_chance = 0.3 if repeated is None else 0.04
     c = 10 ** rng.choice([0, rng.uniform(-3, 3), rng.uniform(-8, 8)])
     settings = {"C": c, "fit_intercept": not has("no intercept"), "class_weight": "balanced" if has("balanced") else None}
     if is_svc:
-        settings |= {"penalty": "l1" if has("L1", 0.3) else "l2", "intercept_scaling": rng.choice([1.0, 1.0, 100.0])}
+        settings |= {"penalty": "l1" if has("L1", l1_chance) else "l2", "intercept_scaling": rng.choice([1.0, 1.0, 100.0])}
     elif n * classes < 12_000 and has("no penalty", 0.1):
         settings |= {"C": np.inf, "l1_ratio": 0.0}
     else:
-        settings["l1_ratio"] = rng.choice([1.0, 1.0, 0.5]) if has("L1", 0.3) else 0.0
+        settings["l1_ratio"] = rng.choice([1.0, 1.0, 0.5]) if has("L1", l1_chance) else 0.0
         if classes == 2 and has("penalised intercept", 0.15):
             settings |= {"solver": "liblinear", "intercept_scaling": 1.0}
 

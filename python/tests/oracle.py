@@ -34,6 +34,8 @@ class Objective:
         self.median = np.sort(self.x, axis=0)[len(self.x) // 2]
         self.design = np.c_[np.ones(len(self.x)), self.x - self.median]
         self.outputs = self.y.max() + 1 if self.loss == "softmax" else 1
+        self.has_huge_cell = (abs(self.design) > 1e5 * np.quantile(abs(self.design), 0.75, axis=0)).any()
+        self.has_huge_cell &= len(self.x) * self.outputs**3 * self.design.shape[1] ** 2 < 2e8
         self.hot = self.y[:, None] == np.arange(self.outputs) + (self.outputs == 1)
         self.ridges = np.r_[0, self.ridge, self.intercept_ridge]
         self.lassos = np.r_[0, np.full(self.x.shape[1], self.lasso), self.intercept_lasso]
@@ -82,35 +84,59 @@ class Objective:
         blocks[range(k), :, range(k)] = -blocks.sum(axis=2)
         return blocks.reshape(k * side, -1)
 
+    def root(self, second, bend):
+        """Rows, each shaped like the parameters, whose products add up to the Hessian."""
+        design, bend = np.c_[self.design, 0 * self.weights], bend.copy()
+        if self.loss == "hinge":
+            rows = (design * np.sqrt(second))[:, None]
+        else:
+            mixing = np.sqrt(second * self.weights[:, None])[:, :, None] * (np.eye(self.outputs) - second[:, None])
+            rows = np.einsum("ikl,ij->iklj", mixing, design).reshape(-1, *bend.shape)
+            bend[:, 0] = 1e-15 * (rows[:, :, 0] ** 2).sum(axis=0) + 1e-100
+        return np.r_[rows, np.diag(np.sqrt(bend.ravel())).reshape(-1, *bend.shape)]
+
     def newton(self, theta, z, tau):
         """The step that keeps c − median·w = b, and its decrement."""
-        (first, second), (pull, bend) = self.rows(z, tau), self.penalty(theta, tau)
-        gradient, hessian = pull[:, :-1] + first.T @ self.design, self.hessian(second)
-        hessian[np.diag_indices_from(hessian)] += bend[:, :-1].ravel()
-        scale = np.sqrt(np.where(hessian.diagonal() > 0, hessian.diagonal(), 1e-100))
-        hessian /= np.outer(scale, scale)
-        for damping in 10.0 ** np.arange(-15, 0):
-            np.fill_diagonal(hessian, 1 + damping)
-            factor, failed = linalg.lapack.dpotrf(hessian)
+        (first, second), (gradient, bend) = self.rows(z, tau), self.penalty(theta, tau)
+        (k, stride), hessian = theta.shape, np.zeros(theta.shape * 2)
+        gradient[:, :-1] += first.T @ self.design
+        hessian[:, :-1, :, :-1] = self.hessian(second).reshape(k, stride - 1, k, stride - 1)
+        flat = hessian.reshape(theta.size, -1)
+        flat[np.diag_indices_from(flat)] += bend.ravel()
+        free, leans = np.ones(theta.shape, bool), []
+        free[:, -1] = self.intercept == "penalised"
+        if self.intercept != "free":
+            # The constraint fixes the parameter that it holds most firmly, which swamps no other's curvature.
+            normal = np.r_[1, -self.median, -1] * free[0]
+            firmness = abs(normal) / np.sqrt(flat.diagonal().reshape(k, -1) + 1e-100)
+            for i, pivot in enumerate(firmness.argmax(axis=1)):
+                lean = -normal / normal[pivot]
+                gradient[i] += gradient[i, pivot] * lean
+                hessian[i] += np.multiply.outer(lean, hessian[i, pivot])
+                hessian[:, :, i] += np.multiply.outer(hessian[:, :, i, pivot], lean)
+                free[i, pivot] = False
+                leans.append((pivot, lean))
+        flat = flat[np.ix_(free.ravel(), free.ravel())]
+        scale = np.sqrt(np.where(flat.diagonal() > 0, flat.diagonal(), 1e-100))
+        flat /= np.outer(scale, scale)
+        for damping in 10.0 ** np.arange(-15, 3):
+            np.fill_diagonal(flat, 1 + damping)
+            factor, failed = linalg.lapack.dpotrf(flat)
             if not failed:
                 break
-
-        def solve(right):
-            return linalg.lapack.dpotrs(factor, right / scale[:, None])[0] / scale[:, None]
-
+        if self.loss == "hinge" or (self.loss == "softmax" and self.has_huge_cell and self.ridges[1] + self.lasso):
+            # Such a Hessian is beyond float64, but its square root is not.
+            root = self.root(second, bend)
+            for output, (pivot, lean) in zip(root.swapaxes(0, 1), leans, strict=False):
+                output += np.outer(output[:, pivot], lean)
+            factor = np.linalg.qr(root[:, free] / scale, "r")
         step = np.zeros_like(theta)
-        if self.intercept != "free":
-            normals = np.kron(np.eye(self.outputs), np.r_[1, -self.median]).T
-            give = 1 / bend[:, -1] if self.intercept == "penalised" else np.zeros(self.outputs)
-            response = solve(normals)
-            coupling = normals.T @ response + np.diag(give)
-            coupling[np.diag_indices_from(coupling)] *= 1 + 1e-15
-            multipliers = np.linalg.solve(coupling, response.T @ gradient.ravel() - give * pull[:, -1])
-            gradient = gradient - (normals @ multipliers).reshape(gradient.shape)
-            step[:, -1] = -give * (pull[:, -1] + multipliers)
-            pull[:, -1] += multipliers
-        step[:, :-1] = -solve(gradient.reshape(-1, 1)).reshape(gradient.shape)
-        return step, -(gradient * step[:, :-1]).sum() - pull[:, -1] @ step[:, -1]
+        if free.any():
+            step[free] = -linalg.lapack.dpotrs(factor, gradient[free] / scale)[0] / scale
+        decrement = -(gradient * step).sum()
+        for output, (pivot, lean) in zip(step, leans, strict=False):
+            output[pivot] = lean @ output
+        return step, decrement
 
     def length(self, theta, z, step, tau, decrement):
         """Near the minimum along a step, by slopes alone, so that it runs down an outlier's flat tail."""
@@ -137,9 +163,9 @@ class Objective:
     def user_value(self, theta):
         w = theta[:, 1:-1]
         b = (theta[:, 0] - w.astype(np.longdouble) @ self.median).astype(float)
-        return self.value(w, 0 * b if self.intercept == "absent" else b)
+        return self.value(w, b if self.intercept == "free" else theta[:, -1])
 
-    def optimum(self, most_steps=1500):
+    def optimum(self, most_steps=800):
         """The least objective, to within ACCURACY."""
         theta = np.zeros((self.outputs, self.x.shape[1] + 2))
         terms = len(self.x) * (self.loss == "hinge") + 2 * self.outputs * np.count_nonzero(self.lassos)
@@ -149,15 +175,19 @@ class Objective:
             z = self.design @ theta[:, :-1].T
             step, decrement = self.newton(theta, z, tau)
             if decrement > 0:
-                theta = theta + self.length(theta, z, step, tau, decrement) * step
-            if self.intercept == "absent":
-                theta[:, 0] = theta[:, 1:-1].astype(np.longdouble) @ self.median
+                step *= self.length(theta, z, step, tau, decrement)
+                # Rounding in a huge cell's row can spoil the slopes.
+                while not self.user_value(theta + step) <= value * (1 + 1e-6) + 10 * terms * tau and step.any():
+                    step = np.nan_to_num(step) / 16
+                theta = theta + step
+            if self.intercept != "free":
+                theta[:, 0] = theta[:, -1] + theta[:, 1:-1].astype(np.longdouble) @ self.median
             value = self.user_value(theta)
             if terms * tau > ACCURACY / 2 * value:
                 tau /= 8 if decrement < 0.3 * tau else 1
                 continue
             # An outlier's tail hides what lies beyond it, and ends within a few long steps.
-            quiet = quiet + 1 if abs(decrement) < ACCURACY / 10 * value else 0
+            quiet = quiet + 1 if abs(decrement) < ACCURACY / 4 * value else 0
             if quiet == 8:
                 return value
         raise Unsolved(f"decrement {decrement:.1e} and barrier {terms * tau:.1e} at objective {value:.6g}")
@@ -168,6 +198,8 @@ class Objective:
         a = a / np.maximum(np.linalg.norm(a, axis=0), 1e-300)
         left, values, _ = np.linalg.svd(a, full_matrices=False)
         a = left[:, values > 1e-11 * values[0]] * np.sqrt(len(a))
+        if not a.size:
+            return False
         rows, rivals = np.nonzero(self.y[:, None] != np.arange(self.y.max() + 1))
         classes = np.eye(self.y.max() + 1)[:, 1:]
         contrasts = (classes[self.y[rows]] - classes[rivals]).T

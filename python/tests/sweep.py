@@ -18,6 +18,11 @@ def optimum(problem):
     return sum(objective.optimum() for objective in objectives)
 
 
+def devices(problem):
+    """A software adapter would take minutes over the largest."""
+    return ["cpu", "gpu"] if problem.x.size * problem.y.max() < 600_000 else ["cpu"]
+
+
 def verdict(problem, device, least):
     """One of "proved", "estimated", "separable", "warning" and "miss", with details."""
     with warnings.catch_warnings(record=True) as caught:
@@ -42,7 +47,7 @@ if __name__ == "__main__":
         problem = case(seed)
         try:
             least = optimum(problem)
-            results = [(device, *verdict(problem, device, least)) for device in ("cpu", "gpu")]
+            results = [(device, *verdict(problem, device, least)) for device in devices(problem)]
         except Unsolved as error:
             results = [("oracle", "unsolved", error)]
         for device, kind, details in results:

@@ -1,5 +1,7 @@
 //! What the classifiers promise beside the optimum: conventions, predictions, inference and errors.
 
+use std::assert_matches;
+
 use std::ops::ControlFlow;
 
 use eigenfit::prelude::*;
@@ -92,7 +94,7 @@ fn separable_classes_without_a_penalty_have_no_optimum() {
     for device in devices() {
         for (x, labels) in [(&x, &setosa), (&x, &labels), (&partly, &mixed)] {
             let fit = LogisticRegression::unpenalised();
-            assert_eq!(fit.fit(&device, x, labels), Err(Error::Separable));
+            assert_matches!(fit.fit(&device, x, labels), Err(Error::Separable { .. }));
             let model = fit.accept_unconverged(true).fit(&device, &x.mapv(|v| v as f32), labels).unwrap();
             assert_eq!(model.convergence().stop, Stop::Separable);
         }
@@ -234,7 +236,7 @@ fn inference_names_what_prevents_it() {
         );
     }
     let separable: Vec<bool> = x.column(0).iter().map(|&v| v > x[[0, 0]]).collect();
-    assert_eq!(fit.infer(&device, &x, &separable), Err(Error::Separable));
+    assert_matches!(fit.infer(&device, &x, &separable), Err(Error::Separable { .. }));
     assert!(
         LogisticRegression::new().infer(&device, &x, &labels).unwrap_err().to_string().contains("no penalty")
     );

@@ -36,8 +36,10 @@ pub(super) const KEPT_VECTORS: f64 = 60.0;
 const MOST_COPIED: f64 = 64e6;
 pub(super) const MOST_FETCHED: usize = 1 << 24;
 
-/// The rows that each class of [`Form::ClassRows`] keeps.
-pub(super) const CLASS_ROWS: usize = 128;
+/// The rows that each class of [`Form::ClassRows`] keeps: about its own, and more of its rivals'.
+pub(super) fn class_rows(objective: &Objective) -> usize {
+    ((2.5 * objective.rows()) as usize / objective.outputs()).clamp(64, 128)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Form {
@@ -76,7 +78,7 @@ impl Rung {
             false => (context.survey.rows, context.passes.rates()),
         };
         if form == Form::ClassRows {
-            let kept = CLASS_ROWS as f64;
+            let kept = class_rows(objective) as f64;
             let cost = outputs * (rows * (2.0 * side + 4.0 * LOSS) + kept * kept * (2.0 * side + ASSEMBLY));
             // The kept rows must hold much of a class's curvature, and be cheaper than its block.
             let suits = rows <= 4.0 * kept * outputs && side >= 1.5 * kept && outputs >= 8.0;

@@ -1,13 +1,16 @@
 //! Which method each model of a batch takes.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 
 use super::context::{Context, Solution};
 use super::cost::{self, Form, Ladder};
-use super::problem::{Problem, Problems};
+use super::problem::{Problem, Problems, Start};
 use super::{margin, span, working};
 use crate::backend::{Census, Passes};
 use crate::error::Result;
+use crate::vector::{add_scaled, difference};
 
 /// Fits every model. Call it inside [`Passes::install`].
 ///
@@ -60,11 +63,27 @@ fn along_paths(context: &Context<'_>, found: &mut [Option<Solution>]) -> Result<
     for turn in 0..paths.iter().map(Vec::len).max().unwrap_or(0) {
         paths.retain(|path| turn < path.len());
         let pose = |path: &Vec<usize>| {
-            let (model, before) = (&models[path[turn]], path[..turn].last().and_then(|&i| found[i].as_ref()));
-            Problem { start: before.map_or(model.start.clone(), Solution::as_start), ..model.clone() }
+            let (model, log_l2) = (&models[path[turn]], |i: usize| models[i].l2.ln());
+            let start = match path[..turn] {
+                [.., a, b] => found[a].as_ref().zip(found[b].as_ref()).map(|(earlier, last)| {
+                    onwards(earlier, last, ((model.l2.ln() - log_l2(b)) / (log_l2(b) - log_l2(a))).min(1.0))
+                }),
+                [last] => found[last].as_ref().and_then(Solution::as_start),
+                [] => model.start.clone(),
+            };
+            Problem { start, ..model.clone() }
         };
         let solutions = margin::solve(context, &paths.iter().map(pose).collect::<Vec<_>>())?;
         paths.iter().zip(solutions).for_each(|(path, solution)| found[path[turn]] = Some(solution));
     }
     Ok(())
+}
+
+/// Goes on beyond `last` by a `share` of the way from `earlier`: coefficients grow about evenly with the logarithm of C.
+fn onwards(earlier: &Solution, last: &Solution, share: f64) -> Arc<Start> {
+    let (mut map, mut intercept) = (last.map.clone(), last.intercept.clone());
+    map.coef.scaled_add(share, &(&last.map.coef - &earlier.map.coef));
+    add_scaled(&mut map.bias, share, &difference(&last.map.bias, &earlier.map.bias));
+    add_scaled(&mut intercept, share, &difference(&last.intercept, &earlier.intercept));
+    Arc::new(Start { map, intercept })
 }

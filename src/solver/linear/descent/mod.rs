@@ -24,7 +24,7 @@ use super::hessian::class_rows::Standardised;
 use super::hessian::factor::Grade;
 use super::hessian::sketch::Sketch;
 use super::problem::Problem;
-use super::stop::Ending;
+use super::stop::Stop;
 use crate::backend::Passes;
 use crate::error::{Error, Result};
 use crate::real::expect_room;
@@ -95,6 +95,11 @@ impl<'a> Driver<'a> {
         {
             ending = polish::polish(self.context, &mut model)?.unwrap_or(ending);
         }
+        let is_unexamined = ending.is_optimum() && !model.ladder.top().is_exact();
+        if model.objective.unpenalised && (is_unexamined || ending.stop() == Stop::NoProgress) {
+            model.trial = model.point.theta.clone();
+            ending = model.examine()?.unwrap_or(ending);
+        }
         let (map, intercept) = model.objective.model(&model.point.theta, &self.context.survey.origin);
         let method = if model.is_promoted() { Method::PreciseDescent } else { Method::Descent };
         Ok(Solution {
@@ -129,7 +134,9 @@ impl<'a> Driver<'a> {
                     Some((Form::Diagonal, _)) => self.diagonals(&mut group),
                     Some((Form::ClassRows, _)) => self.class_rows(&mut group),
                     Some((form, sampled)) => self.hessians(form, sampled, &mut group),
-                    None if need == Need::Examination => self.examine(&mut group),
+                    None if need == Need::Examination => group
+                        .iter_mut()
+                        .try_for_each(|model| model.examine().map(|found| model.take_examination(found))),
                     None => self.gradients(on_sample || need != Need::Gradient, &mut group),
                 };
                 match served {
@@ -162,19 +169,6 @@ impl<'a> Driver<'a> {
             model.take_gradient(point, cost::pass(&model.objective, rows, rates, count));
         });
         self.context.passes.watch().outcome()
-    }
-
-    fn examine(&self, models: &mut Group<'_, 'a>) -> Result<()> {
-        for model in models {
-            let values = |points: &[Vec<f64>]| {
-                let points: Vec<_> = points.iter().map(|theta| (&model.objective, &theta[..])).collect();
-                Ok(self.context.passes.in_double().gradient(self.context.batch(&points))?.loss)
-            };
-            let (survey, ray) = (&self.context.survey, (&model.point, &model.trial[..]));
-            let separable = Ending::if_partly_separated(&model.objective, survey, ray, values)?;
-            model.take_examination(separable);
-        }
-        Ok(())
     }
 
     fn diagonals(&mut self, models: &mut Group<'_, 'a>) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::solver::linear::hessian::factor::Grade;
 use crate::solver::linear::hessian::history::{History, Rescale, Step};
 use crate::solver::linear::objective::{Objective, Point};
 use crate::solver::linear::problem::Problem;
-use crate::solver::linear::stop::{Clues, Ending, Referee, Ruling, SampleProof};
+use crate::solver::linear::stop::{Clues, Ending, Referee, Ruling, SampleProof, is_long};
 use crate::vector::difference;
 
 /// As shares of the objective: the least decrement that `f32` gradients resolve, and that at which a model with no
@@ -21,9 +21,9 @@ const SETTLED: f64 = 1e-9;
 /// Where rounding may overstate a curvature this many times, more precision is cheaper than more iterations.
 const MOST_OVERSTATEMENT: f64 = 1e3;
 const MOST_SAMPLE_STEPS: usize = 60;
-/// Rounds of a [`SampleProof`], and the factor by which the decrement must fall before another is tried.
+/// Rounds of a [`SampleProof`], and the factor by which the decrement must fall before another proof or examination.
 const MOST_PROOF_ROUNDS: usize = 30;
-const NEXT_PROOF: f64 = 30.0;
+const NEXT_TRY: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
@@ -71,6 +71,8 @@ pub(super) struct Descent<'a> {
     /// The decrement below which to try a [`SampleProof`], or to examine a model with no penalty.
     proof_below: f64,
     examine_below: f64,
+    /// The parameters at the last examination.
+    examined: Vec<f64>,
     /// Whether a slow SVC stops early, to be solved near its margin.
     hands_over: bool,
 }
@@ -107,6 +109,7 @@ impl<'a> Descent<'a> {
             damping: 0.0,
             proof_below: f64::INFINITY,
             examine_below: if objective.unpenalised && !problem.is_loose() { SETTLED } else { 0.0 },
+            examined: Vec::new(),
             hands_over: hands_over && objective.has_margin(),
             objective,
         }
@@ -131,7 +134,7 @@ impl<'a> Descent<'a> {
         if !self.point.theta.is_empty() {
             self.trial = self.point.theta.clone();
         }
-        (self.task, self.pace) = (Task::Start, Pace::default());
+        (self.task, self.pace) = (Task::Start, self.pace.restarted());
         Need::Gradient
     }
 
@@ -165,7 +168,7 @@ impl<'a> Descent<'a> {
     pub fn take_gradient(&mut self, new: Point, cost: f64) {
         let is_worse = |start: f64| new.value.is_nan() || new.value > start * (1.0 + 1e-5);
         self.need = match std::mem::replace(&mut self.task, Task::Start) {
-            Task::Proof(proof, best, rounds) => self.prove(proof, new.gradient, best, rounds),
+            Task::Proof(proof, best, rounds) => self.prove(proof, new, best, rounds),
             Task::Line(line) => {
                 self.pace.pay_for_pass(cost);
                 self.search(line, new)
@@ -191,13 +194,25 @@ impl<'a> Descent<'a> {
         // The cruder a Hessian, the more the recent steps still add to it.
         self.history.keep(match self.rung().form {
             Form::Diagonal => usize::MAX,
-            Form::ClassRows => 3,
+            Form::ClassRows => 6,
             _ => 0,
         });
         self.need = if self.metric.is_some() { self.plan() } else { self.recover() };
     }
 
-    /// Takes the result of an examination.
+    /// Whether its step in `trial`, or its way since the last examination, separates some rows.
+    pub fn examine(&mut self) -> crate::Result<Option<Ending>> {
+        let Self { context, objective, point, trial, examined, .. } = self;
+        let mut way = point.theta.clone();
+        let before = std::mem::replace(examined, point.theta.clone());
+        way.iter_mut().zip(before).for_each(|(way, before)| *way -= before);
+        let values = |thetas: &[Vec<f64>]| {
+            let models = Vec::from_iter(thetas.iter().map(|theta| (&*objective, &theta[..])));
+            Ok(context.passes.in_double().gradient(context.batch(&models))?.loss)
+        };
+        Ending::if_partly_separated(objective, &context.survey, point, [std::mem::take(trial), way], values)
+    }
+
     pub fn take_examination(&mut self, separable: Option<Ending>) {
         self.need = if separable.is_some() { self.end(separable) } else { self.plan() };
     }
@@ -219,6 +234,7 @@ impl<'a> Descent<'a> {
                 let (old, length) = (&self.point, line.length);
                 self.history
                     .push(difference(&new.theta, &old.theta), difference(&new.gradient, &old.gradient));
+                self.history.keep(if self.rung().form == Form::ClassRows { 10 } else { usize::MAX });
                 (self.point, self.unmoved, self.iterations) = (new, false, self.iterations + 1);
                 self.pace.note_fall(self.objective.balance(&mut self.point) - line.change, length);
                 if !self.objective.is_smooth() && self.rung().form.is_dense() {
@@ -299,7 +315,7 @@ impl<'a> Descent<'a> {
         } else {
             step.decrement
         };
-        self.pace.note_point(step.decrement, gap, goal);
+        self.pace.note_point(step.decrement.abs(), gap, goal);
         let kinked = self.objective.loss == Loss::SquaredHinge;
         match self.pace.advise(rung, self.next_rung(), value, gap / goal, kinked) {
             Advice::Climb => self.climb(|_| true),
@@ -339,13 +355,20 @@ impl<'a> Descent<'a> {
             let has_more = rung.on_sample && self.ladder.next().is_some();
             return Err(if has_more { self.climb(|_| true) } else { self.promote(false) });
         }
-        if step.decrement < self.examine_below * value {
+        if step.decrement.abs() < self.examine_below * value {
             return Err(self.prepare_examination(step));
         }
         let clues = self.clues(step);
         match self.referee.rule(&self.objective, &self.point, 0.0, clues) {
             // A short step leaves coefficients just short of zero.
             Ruling::Over(_) if self.pace.was_short && !self.objective.is_smooth() => {}
+            // With no exact Hessian, rows far down a tail only show by where a second descent leaves them.
+            Ruling::Over(_) if self.examine_below > 0.0 && !self.ladder.top().is_exact() => {
+                (self.examined, self.examine_below) = (self.point.theta.clone(), 0.0);
+                self.point.theta.iter_mut().for_each(|theta| *theta /= 2.0);
+                self.history = History::default();
+                return Err(self.restart());
+            }
             Ruling::Over(ending) => return Err(self.end(Some(ending))),
             Ruling::NeedsHessian => return Err(self.climb(self.sees_all())),
             Ruling::GoOn => {}
@@ -358,11 +381,11 @@ impl<'a> Descent<'a> {
         let helps = |inflation: &f64| rung.form.is_dense() || *inflation >= 8.0;
         let inflation =
             sample.map(|sample| sample.inflation).filter(helps).filter(|_| !self.objective.unpenalised);
-        let sampled_gap = inflation.map_or(f64::INFINITY, |inflation| 1.25 * inflation * step.decrement);
+        let sampled_gap = inflation.map_or(f64::INFINITY, |inflation| 0.55 * inflation * step.decrement);
         if sampled_gap <= goal && gap > goal && step.decrement < self.proof_below && !self.pace.was_short {
             let mut proof = SampleProof::new(inflation.unwrap_or(1.0), &self.point);
             proof.advance(step.direction.clone());
-            (self.trial, self.proof_below) = (proof.trial(&self.point), step.decrement / NEXT_PROOF);
+            (self.trial, self.proof_below) = (proof.trial(&self.point), step.decrement / NEXT_TRY);
             self.task = Task::Proof(proof, f64::INFINITY, 0);
             return Err(Need::SampleGradient(step.decrement * goal / gap < SINGLE_RESOLUTION * value));
         }
@@ -379,21 +402,21 @@ impl<'a> Descent<'a> {
             self.promote(false)
         } else if top.is_exact() && !self.rung().is_exact() {
             self.climb(Rung::is_exact)
-        } else if top.is_exact()
-            && (self.pace.has_moved() || self.grade == Grade::Rough || self.pace.recent_fall() < 0.0)
-        {
+        } else if top.is_exact() && (self.pace.has_moved() || self.grade == Grade::Rough) {
             self.grade = Grade::Double;
             Need::Curvature
         } else {
-            self.examine_below = step.decrement / self.point.value / 1e4;
+            let is_clear = top.is_exact() && !is_long(&self.objective, &self.context.survey, &step.direction);
+            self.examine_below =
+                if is_clear { 0.0 } else { step.decrement.abs() / self.point.value / NEXT_TRY };
             self.trial = step.direction.clone();
             Need::Examination
         }
     }
 
-    /// One round of a proof, on the sample's `gradient`. Descent goes on if it fails.
-    fn prove(&mut self, mut proof: SampleProof, gradient: Vec<f64>, mut best: f64, rounds: usize) -> Need {
-        if let Some((spent, corrected, ahead)) = proof.take(&self.objective, &self.point, gradient) {
+    /// One round of a proof, on the `sampled` objective. Descent goes on if it fails.
+    fn prove(&mut self, mut proof: SampleProof, sampled: Point, mut best: f64, rounds: usize) -> Need {
+        if let Some((spent, corrected, ahead)) = proof.take(&self.objective, &self.point, sampled) {
             let metric = self.metric.as_ref().expect("a proof starts from a step");
             let step = metric.step(&self.objective, &ahead, &proof.history, Rescale::Freely);
             let clues = Clues { recent_fall: 0.0, ..self.clues(&step) };

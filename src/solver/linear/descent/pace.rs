@@ -41,6 +41,11 @@ pub(super) struct Pace {
 }
 
 impl Pace {
+    /// The pace on other rows or in other arithmetic, where the Hessian is as stale as it was.
+    pub fn restarted(&self) -> Self {
+        Self { fallen: self.fallen, ..Self::default() }
+    }
+
     pub fn pay_for_pass(&mut self, cost: f64) {
         self.pass_cost = cost;
         (self.on_hessian, self.on_rung, self.spent) =
@@ -126,7 +131,9 @@ impl Pace {
         let is_due = match rung.form {
             Form::Diagonal => stale,
             // The uncertain rows change ever more slowly, and each refresh costs the history.
-            Form::ClassRows => steps >= (self.falls.len() / 3).max(3),
+            Form::ClassRows => {
+                steps >= 3 && (self.fallen > FAR / 2.0 * value || steps >= self.falls.len() / 3)
+            }
             _ => stale || kinked || steps >= if rung.is_exact() { 3 } else { 12 },
         };
         let is_paid =

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, aview_mut1, s};
+use ndarray::{Array1, Array2, aview_mut1, s};
 use rayon::prelude::*;
 
 use super::sketch::Sketch;
@@ -10,6 +10,7 @@ use crate::backend::{Loss, Scatter};
 use crate::solver::dense::square;
 use crate::solver::linear::cost::Form;
 use crate::solver::linear::objective::Objective;
+use crate::solver::linear::problem::Intercept;
 use crate::solver::linear::survey::{Columns, Survey};
 use crate::vector::{add_scaled, difference};
 
@@ -134,11 +135,28 @@ impl Block {
                 for i in 0..matrix.nrows() {
                     matrix[[i, i]] = fill(i % side, matrix[[i, i]], matrix[[i - i % side; 2]]);
                 }
+                if objective.intercept == Intercept::Absent && objective.is_smooth() {
+                    stiffen_constraint(matrix, objective);
+                }
                 if matrix.nrows() > side {
                     stiffen_common_shift(matrix, objective);
                 }
             }
         }
+    }
+}
+
+/// Columns that are collinear about the origin may differ about 0. No step leaves the constraint, so curvature across it
+/// changes none, and keeps that direction from looking flat.
+fn stiffen_constraint(matrix: &mut Array2<f64>, objective: &Objective) {
+    let normal = Array1::from_iter([1.0].iter().chain(&objective.reach).copied());
+    for mut block in matrix.exact_chunks_mut([normal.len(); 2]).into_iter().step_by(objective.outputs() + 1) {
+        let length = (&normal * &normal / block.diag()).sum();
+        block
+            .rows_mut()
+            .into_iter()
+            .zip(&normal)
+            .for_each(|(mut row, n)| row.scaled_add(n / length, &normal));
     }
 }
 

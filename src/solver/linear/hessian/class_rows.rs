@@ -14,7 +14,7 @@ use crate::real::{flat_mut, zeros};
 use crate::solver::damped::Damped;
 use crate::solver::dense::{Cholesky, rough_product};
 use crate::solver::linear::context::Context;
-use crate::solver::linear::cost::CLASS_ROWS;
+use crate::solver::linear::cost::class_rows;
 use crate::solver::linear::objective::Objective;
 use crate::vector::{add_scaled, dot};
 
@@ -22,6 +22,10 @@ use crate::vector::{add_scaled, dot};
 const STIFFEST: f64 = 1e4;
 /// The diagonal has at least this share of the kept rows' weight.
 const LEAST_REST: f64 = 1e-3;
+/// The share of the other rows' weight that it gets, as most directions have far less variance than the mean.
+const REST_SHARE: f64 = 0.3;
+/// Decision values are scaled by this, so that rows about to matter already have some curvature.
+const TEMPERING: f32 = 0.85;
 /// Standardised values are cut off here, so that their squares are finite.
 const FURTHEST: f64 = 1e6;
 /// Rows in one task.
@@ -92,7 +96,7 @@ impl Standardised {
             let mut z = rough_product(rows, coef.t());
             for (mut z, &(group, label, weight)) in z.rows_mut().into_iter().zip(sources) {
                 let top = z.fold(f32::MIN, |top, &z| top.max(z));
-                z.mapv_inplace(|z| libm::expf((z - top).max(-40.0)));
+                z.mapv_inplace(|z| libm::expf(((z - top) * TEMPERING).max(-40.0)));
                 let (total, weight) =
                     (z.sum(), (weight * weighting.factor(group, label) / objective.row_weight) as f32);
                 z.mapv_inplace(|e| weight * e * (total - e) / (total * total));
@@ -111,7 +115,7 @@ impl Standardised {
 impl ClassRows {
     /// From each row's h, in units of the mean weight.
     fn new(all: Arc<Standardised>, objective: &Objective, curvatures: ArrayView1<'_, f32>) -> Option<Self> {
-        let (side, count) = (objective.columns + 1, CLASS_ROWS.min(curvatures.len() - 1));
+        let (side, count) = (objective.columns + 1, class_rows(objective).min(curvatures.len() - 1));
         let mut kept: Vec<usize> = (0..curvatures.len()).collect();
         kept.select_nth_unstable_by(count, |&a, &b| curvatures[b].total_cmp(&curvatures[a]));
         let h = |&row: &usize| f64::from(curvatures[row]).max(1e-30);
@@ -124,7 +128,7 @@ impl ClassRows {
         kept.sort_unstable();
         let ridge =
             |j: usize| objective.ridge[j] / objective.row_weight / all.deviation[j.max(1) - 1].powi(2);
-        let give: Vec<f32> = (0..side).map(|j| (rest + ridge(j)).powf(-0.5) as f32).collect();
+        let give: Vec<f32> = (0..side).map(|j| (REST_SHARE * rest + ridge(j)).powf(-0.5) as f32).collect();
         let rows = all.rows.slice(s![.., ..side]).select(Axis(0), &kept) * aview1(&give);
         let mut core = rough_product(rows.view(), rows.t()).mapv(f64::from);
         core.diag_mut()

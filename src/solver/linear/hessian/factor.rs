@@ -13,7 +13,7 @@ use crate::solver::linear::objective::Objective;
 use crate::vector::{add_scaled, dot};
 
 /// How well a Hessian is known.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::solver::linear) enum Grade {
     /// From `f32` sums. What they cannot resolve is damped.
     Single,

@@ -156,9 +156,17 @@ impl Gauge {
     ) -> impl Iterator<Item = (&'a [f64], (&'a [f64], f64, f64))> {
         let stride = objective.stride();
         let outputs = point.theta.chunks_exact(stride).zip(point.gradient.chunks_exact(stride));
+        let at_origin = || point.theta.iter().step_by(stride);
+        let top = at_origin().fold(f64::MIN, |top, &c| top.max(c));
+        let total: f64 = at_origin().map(|c| (c - top).exp()).sum();
         outputs.zip(&objective.shares).map(move |((theta, gradient), &share)| {
-            let usual =
+            let mut usual =
                 (objective.weight * share.min(1.0 - share)).min(point.value / objective.outputs() as f64);
+            if objective.outputs() > 1 {
+                // A class that huge cells set apart has no part in the objective: typical rows and its penalty show that.
+                let chance = (theta[0] - top).exp() / total;
+                usual = usual.min((objective.weight * chance * (1.0 - chance)).max(objective.penalty(theta)));
+            }
             let curvature = (INTERCEPT_CURVATURE * usual).max(FLAT);
             if !objective.is_constrained() {
                 return (theta, (gradient, 0.0, curvature));

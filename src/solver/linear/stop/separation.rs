@@ -2,7 +2,7 @@
 //!
 //! It has none if some direction raises the margins of some rows and lowers none. Along it the objective creeps down
 //! for ever, and against it the objective soars, whereas near an optimum it rises on both sides. Once the other
-//! parameters have settled, that direction is the Newton step, or that of a coefficient which has grown out of scale.
+//! parameters have settled, that direction is the Newton step, the way that it has come, or one large coefficient.
 
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +17,10 @@ const ALL_SEPARATED: f64 = 1e-7;
 /// A step is suspect if it moves a typical decision value this far, and a coefficient if it alone gives this much.
 const LONG_STEP: f64 = 0.01;
 const LARGE_COEFFICIENT: f64 = 8.0;
-/// How far each ray moves a typical decision value.
-const RAYS: [f64; 2] = [24.0, 96.0];
-/// How many times more the objective must rise on one side than on the other.
+/// The multiples of a direction that are tried on either side.
+const RAYS: [f64; 3] = [3.0, 14.0, 50.0];
+/// The objective may rise by this share on one side, and must rise this many times as much on the other.
+const FLAT: f64 = 1e-10;
 const LOPSIDED: f64 = 1e4;
 
 /// Where unpenalised coefficients grow fastest. Other columns and classes may take part.
@@ -41,6 +42,11 @@ fn largest(objective: &Objective, survey: &Survey<'_>, theta: &[f64]) -> (usize,
         .unwrap_or((1, 0.0))
 }
 
+/// Whether a step is too long for a model that has settled at an optimum.
+pub(in crate::solver::linear) fn is_long(objective: &Objective, survey: &Survey<'_>, step: &[f64]) -> bool {
+    (LONG_STEP..f64::MAX).contains(&largest(objective, survey, step).1)
+}
+
 impl Ending {
     fn separable(objective: &Objective, index: usize) -> Self {
         let class = if objective.outputs() > 1 { index / objective.stride() } else { 1 };
@@ -58,37 +64,40 @@ impl Ending {
             .then(|| Self::separable(objective, largest(objective, survey, &point.theta).0))
     }
 
-    /// The ending of a model that separates some rows, given its next `step`. `values` gives the objective at points.
+    /// The ending of a model that separates some rows, given some `moves` from its point. `values` gives the objective
+    /// at other points.
     pub(in crate::solver::linear) fn if_partly_separated(
         objective: &Objective,
         survey: &Survey<'_>,
-        (point, step): (&Point, &[f64]),
+        point: &Point,
+        moves: [Vec<f64>; 2],
         values: impl Fn(&[Vec<f64>]) -> Result<Vec<f64>>,
     ) -> Result<Option<Self>> {
         let (index, size) = largest(objective, survey, &point.theta);
-        let mut alone = vec![0.0; step.len()];
+        let mut alone = vec![0.0; point.theta.len()];
         alone[index] = point.theta[index];
         objective.constrain(&mut alone);
-        for (mut direction, suspect) in [(step.to_vec(), None), (alone, Some(size >= LARGE_COEFFICIENT))] {
+        for mut direction in moves.into_iter().chain((size >= LARGE_COEFFICIENT).then_some(alone)) {
             // A class with no rows sinks for ever, but that is no fault of the columns.
             let outputs = direction.chunks_exact_mut(objective.stride()).zip(&objective.shares);
             outputs.filter(|(_, share)| **share == 0.0).for_each(|(output, _)| output.fill(0.0));
-            let (index, size) = largest(objective, survey, &direction);
-            if !suspect.unwrap_or(size >= LONG_STEP && size.is_finite()) {
+            if !is_long(objective, survey, &direction) {
                 continue;
             }
             let along = |length: f64| {
                 let mut theta = point.theta.clone();
-                add_scaled(&mut theta, length / size, &direction);
+                add_scaled(&mut theta, length, &direction);
                 theta
             };
-            let found = values(&Vec::from_iter([0.0, RAYS[0], -RAYS[0], RAYS[1], -RAYS[1]].map(along)))?;
+            let found =
+                values(&Vec::from_iter(RAYS.iter().flat_map(|&length| [along(length), along(-length)])))?;
             let is_lopsided = |sides: &[f64]| {
-                let (low, high) = (sides[0].min(sides[1]) - found[0], sides[0].max(sides[1]) - found[0]);
-                high >= LOPSIDED * low.abs().max(1e-13 * found[0]) && low <= 1e-4 * objective.row_weight
+                let (low, high) =
+                    (sides[0].min(sides[1]) - point.value, sides[0].max(sides[1]) - point.value);
+                high >= LOPSIDED * low.abs().max(1e-13 * point.value) && low <= FLAT * point.value
             };
-            if found[1..].chunks(2).any(is_lopsided) {
-                return Ok(Some(Self::separable(objective, index)));
+            if found.chunks(2).any(is_lopsided) {
+                return Ok(Some(Self::separable(objective, largest(objective, survey, &direction).0)));
             }
         }
         Ok(None)
