@@ -78,6 +78,8 @@ def _columns(rng, n, d, has):
         levels = rng.integers(2, d)
         drawn = np.minimum(rng.geometric(rng.uniform(0.2, 0.7), n) - 1, levels - rng.integers(2))
         x[:, 1 : levels + 1] = drawn[:, None] == np.arange(levels)
+    if d > 2 and has("nearly low rank", 0.06):
+        x = rng.normal(size=(n, 2)) @ rng.normal(size=(2, d)) + x * 10 ** rng.uniform(-7, -3)
     if has("repeated rows"):
         x = x[rng.integers(max(n // 5, 3), size=n)]
     return x
@@ -87,8 +89,10 @@ def _disguised(rng, x, has, penalised):
     n, d = x.shape
     if has("units"):
         x = x * 10 ** rng.uniform(-4, 4, d)
+    if has("large", 0.08):
+        x = x * 1e6
     if has("offsets"):
-        x = x + x.std(axis=0) * 10 ** rng.uniform(1, 6) * (rng.random(d) < rng.choice([0.3, 1]))
+        x = x + x.std(axis=0) * 10 ** rng.uniform(1, 7.5) * (rng.random(d) < rng.choice([0.3, 1]))
     if has("timestamps"):
         x[:, -1] = 1.7e9 + np.round(1e6 * (x[:, -1] - x[:, -1].mean()) / max(x[:, -1].std(), 1e-9))
     if has("constant", 0.05):

@@ -7,6 +7,7 @@ use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::llt;
 use faer::linalg::evd::{self, ComputeEigenvectors};
 use faer::linalg::matmul::matmul;
+use faer::linalg::qr::no_pivoting::factor as qr;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::{Accum, MatMut, MatRef, Par};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, aview_mut1, s};
@@ -179,6 +180,13 @@ fn substitute(matrix: ArrayView2<'_, f64>, lower: bool, b: ArrayViewMut2<'_, f64
     substitute(matrix.slice(s![second.clone(), second]), lower, rest);
 }
 
+fn update(upper: ArrayViewMut2<'_, f64>, mut rows: Array2<f64>) {
+    let mut ones = vec![1.0; rows.nrows()];
+    let (lower, columns) = (as_faer_mut(upper.reversed_axes()), as_faer_mut(rows.view_mut().reversed_axes()));
+    // Adding squares only raises the pivots, and what is not finite shows in the solves.
+    _ = llt::update::rank_r_update_clobber(lower, columns, DiagMut::from_slice_mut(&mut ones));
+}
+
 /// The factorisation A = L·Lᵀ of a symmetric positive definite matrix.
 #[derive(Clone, Debug)]
 pub(crate) struct Cholesky {
@@ -200,6 +208,23 @@ impl Cholesky {
         };
         factor(MemStack::new(&mut MemBuffer::new(size))).ok()?;
         upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
+    }
+
+    /// The factor of aᵀa by a QR decomposition, which resolves twice the digits that the product would keep.
+    pub fn of_rows(a: ArrayView2<'_, f64>) -> Option<Self> {
+        let mut upper = a.to_owned();
+        let (order, par) = (a.ncols(), parallelism(a.ncols()));
+        let block = qr::recommended_block_size::<f64>(a.nrows(), order);
+        let size = qr::qr_in_place_scratch::<f64>(a.nrows(), order, block, par, Default::default());
+        let (matrix, mut reflections) = (as_faer_mut(upper.view_mut()), faer::Mat::zeros(block, order));
+        with_stack(size, |stack| qr::qr_in_place(matrix, reflections.as_mut(), par, stack, Default::default())).ok()?;
+        let upper = Array2::from_shape_fn((order, order), |(i, j)| if j < i { 0.0 } else { upper[[i, j]] * upper[[i, i]].signum() });
+        upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
+    }
+
+    /// Adds the outer product of each row to A, without the rounding of the sum.
+    pub fn add_rows(&mut self, rows: Array2<f64>) {
+        update(self.upper.view_mut(), rows);
     }
 
     /// Replaces b by A⁻¹·b.
@@ -227,11 +252,7 @@ impl Cholesky {
                 rest.slice_mut(s![i, i..]).fill(0.0);
                 rest[[i, i]] = 1.0;
             }
-            let (lower, couplings) = (rest.reversed_axes(), couplings.view_mut().reversed_axes());
-            let mut ones = vec![1.0; some.len()];
-            let ones = DiagMut::from_slice_mut(&mut ones);
-            llt::update::rank_r_update_clobber(as_faer_mut(lower), as_faer_mut(couplings), ones)
-                .expect("adding squares only raises the pivots");
+            update(rest, couplings);
         }
     }
 

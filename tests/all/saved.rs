@@ -42,11 +42,19 @@ fn every_model_loads_with_the_same_bits() {
     assert_eq!(FittedCovariance::load(&path).unwrap(), covariance);
 }
 
+/// Every field of `old` is in `new`, which may have more.
+fn assert_holds(new: &Value, old: &Value) {
+    match old {
+        Value::Object(fields) => fields.iter().for_each(|(name, old)| assert_holds(&new[name], old)),
+        _ => assert_eq!(new, old),
+    }
+}
+
 #[test]
 fn a_version_1_file_opens_whole() {
     let file = <ModelFile>::from_json(VERSION_1.as_bytes()).unwrap();
     let written: Value = serde_json::from_str(&file.to_json().unwrap()).unwrap();
-    assert_eq!(written, serde_json::from_str::<Value>(VERSION_1).unwrap());
+    assert_holds(&written, &serde_json::from_str(VERSION_1).unwrap());
     let Model::Classifier(model) = file.model else { panic!("the fixture is a classifier") };
     assert!(model.scaler().is_some() && model.pca().is_some() && file.encoder.is_some());
     let x = array![[6.0, 3.0, 4.8, 1.8]];

@@ -61,6 +61,8 @@ pub(super) struct Descent<'a> {
     pub grade: Grade,
     metric: Option<Metric>,
     history: History,
+    /// Whether even `f64` Hessians miss a direction of little curvature, which only the history then knows.
+    is_unresolved: bool,
     pace: Pace,
     /// While it is fitted to the sample, the number of its rows.
     sample_rows: Option<f64>,
@@ -104,6 +106,7 @@ impl<'a> Descent<'a> {
             grade: context.passes.precision().pick(Grade::Single, double),
             metric: None,
             history: History::default(),
+            is_unresolved: false,
             pace: Pace::default(),
             sample_rows: None,
             damping: 0.0,
@@ -194,6 +197,7 @@ impl<'a> Descent<'a> {
         // The cruder a Hessian, the more the recent steps still add to it.
         self.history.keep(match self.rung().form {
             Form::Diagonal => usize::MAX,
+            _ if self.is_unresolved => usize::MAX,
             Form::ClassRows => 6,
             _ => 0,
         });
@@ -218,6 +222,13 @@ impl<'a> Descent<'a> {
     }
 
     fn search(&mut self, mut line: Line, new: Point) -> Need {
+        let is_stuck = self.pace.is_idle() || line.failures > 2;
+        if is_stuck && self.grade == Grade::Double && self.rung().is_exact() && self.sample_rows.is_none() {
+            let clues = self.clues(&line.step);
+            if let Ruling::Over(ending) = self.referee.rule_between(&self.objective, &self.point, &new, clues) {
+                return self.end(Some(ending));
+            }
+        }
         let noise = if self.grade == Grade::Single { 1e-5 } else { 1e-12 };
         match line.judge(&self.objective, &self.point, &new, noise) {
             Verdict::Fail => self.recover(),
@@ -293,11 +304,13 @@ impl<'a> Descent<'a> {
             Form::Joint => Rescale::Never,
             _ => Rescale::Freely,
         };
-        let step = metric.step(&self.objective, &self.point, &self.history, rescale);
+        let mut step = metric.step(&self.objective, &self.point, &self.history, rescale);
         self.pace.pay_for_step(step.cost);
         if !step.is_finite() || step.decrement < -1e-6 * goal {
             return self.recover();
         }
+        step.decrement = step.decrement.abs();
+        self.is_unresolved = self.grade == Grade::Double && step.overstatement > 1.0 && self.objective.is_smooth();
         if self.damping > 0.0 && 4.0 * step.decrement <= goal {
             // Only an undamped decrement says how far the optimum is.
             self.damping = if self.damping > 1e-12 { self.damping / 100.0 } else { 0.0 };
@@ -315,7 +328,7 @@ impl<'a> Descent<'a> {
         } else {
             step.decrement
         };
-        self.pace.note_point(step.decrement.abs(), gap, goal);
+        self.pace.note_point(step.decrement, gap, goal);
         let kinked = self.objective.loss == Loss::SquaredHinge;
         match self.pace.advise(rung, self.next_rung(), value, gap / goal, kinked) {
             Advice::Climb => self.climb(|_| true),
@@ -355,7 +368,7 @@ impl<'a> Descent<'a> {
             let has_more = rung.on_sample && self.ladder.next().is_some();
             return Err(if has_more { self.climb(|_| true) } else { self.promote(false) });
         }
-        if step.decrement.abs() < self.examine_below * value {
+        if step.decrement < self.examine_below * value {
             return Err(self.prepare_examination(step));
         }
         let clues = self.clues(step);
@@ -408,7 +421,7 @@ impl<'a> Descent<'a> {
         } else {
             let is_clear = top.is_exact() && !is_long(&self.objective, &self.context.survey, &step.direction);
             self.examine_below =
-                if is_clear { 0.0 } else { step.decrement.abs() / self.point.value / NEXT_TRY };
+                if is_clear { 0.0 } else { step.decrement / self.point.value / NEXT_TRY };
             self.trial = step.direction.clone();
             Need::Examination
         }

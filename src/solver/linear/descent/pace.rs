@@ -84,6 +84,11 @@ impl Pace {
         (self.records, self.idle_fall, self.idle_steps, self.retried) = (Some(records), 0.0, 0, false);
     }
 
+    /// Whether the last step made no progress.
+    pub fn is_idle(&self) -> bool {
+        self.idle_steps > 0 || self.retried
+    }
+
     pub fn has_stalled(&self, form: Form) -> bool {
         self.idle_steps > if form == Form::Joint { 12 } else { 60 }
     }

@@ -11,12 +11,15 @@ use super::saddle::{Saddle, Side, Vector, times, with};
 use crate::backend::NearRow;
 use crate::solver::linear::objective::Objective;
 use crate::solver::linear::problem::Intercept;
+use crate::solver::linear::stop::Excess;
 use crate::solver::linear::survey::Survey;
 use crate::watch::Watch;
 
 const MOST_STEPS: usize = 120;
 /// The relative gap at which to stop. Rounding may end progress before it.
 const AIM: f64 = 1e-12;
+/// An estimate allows for an optimum this many times as large as the parameters.
+const FAR: f64 = 100.0;
 
 /// Values that must stay positive, as the two factors of each product; or a step in them.
 #[derive(Clone)]
@@ -42,6 +45,8 @@ pub(super) struct Program<'a> {
     sizes: Vector,
     /// The ridge or the lasso of each of u.
     penalty: Vector,
+    /// The move in each of θ that changes typical margins by 1. The optimum may be that far away however small θ is.
+    typical: Vector,
 }
 
 /// The linearised conditions at one point.
@@ -61,7 +66,7 @@ struct Newton<'a> {
 pub(super) struct Found {
     pub theta: Vec<f64>,
     pub value: f64,
-    pub gap: f64,
+    pub excess: Excess,
     pub steps: usize,
 }
 
@@ -116,7 +121,8 @@ impl<'a> Program<'a> {
             (squares / objective.columns as f64).sqrt().max(1.0)
         };
         let sizes = rows.rows().into_iter().take(near.len()).map(size).collect();
-        Self { objective, rows, sizes, weights: near.iter().map(|row| row.weight).collect(), penalty }
+        let typical = [1.0].iter().chain(&survey.spread).take(penalty.len()).map(|spread| 1.0 / spread).collect();
+        Self { objective, rows, sizes, typical, weights: near.iter().map(|row| row.weight).collect(), penalty }
     }
 
     fn margins(&self, theta: &Vector) -> Vector {
@@ -157,9 +163,9 @@ impl<'a> Program<'a> {
             let Some(newton) = sane.then(|| Newton::new(self, side, &at, &margins)).flatten() else { break };
             if complementarity <= 1e-7 * value {
                 let found = self.rounded(&newton, value, steps);
-                best = best.filter(|best| best.gap <= found.gap).or(Some(found));
+                best = best.filter(|best| best.excess.share <= found.excess.share).or(Some(found));
             }
-            if best.as_ref().is_some_and(|best| best.gap <= AIM) || complementarity <= 1e-17 * value {
+            if best.as_ref().is_some_and(|best| best.excess.share <= AIM) || complementarity <= 1e-17 * value {
                 break;
             }
             let zeros = at.products.iter().map(|line| Vector::zeros(line.0.len()));
@@ -198,11 +204,19 @@ impl<'a> Program<'a> {
         self.objective.reconcile(&mut kept);
         let (theta, u) = (aview1(&kept[..u.len()]).to_owned(), with(u.clone(), 0, kept[u.len()]));
         let (value, alpha) = (self.value(&u, &self.margins(&theta)), &at.products[0].0);
-        let dual = alpha.dot(&(1.0 - alpha / &self.weights / 4.0))
-            - self.ridge_term(&at.u)
-            - newton.residual.abs().dot(&theta.abs());
-        let gap = ((value - dual) / value).abs();
-        Found { theta: kept, value, gap: if gap.is_nan() { f64::INFINITY } else { gap }, steps }
+        let dual = alpha.dot(&(1.0 - alpha / &self.weights / 4.0)) - self.ridge_term(&at.u);
+        // The multipliers miss their constraints by the residual, and the optimum may lie far along it.
+        let (residual, gap) = (newton.residual.abs(), (value - dual).abs());
+        let nearby = residual.dot(&(theta.abs() + &self.typical));
+        let misses = (1..u.len()).map(|j| (residual[j], at.y[j].abs(), self.penalty[j]));
+        let far = match self.objective.is_smooth() {
+            true => misses.map(|(miss, _, ridge)| 0.5 * miss * miss / ridge).sum(),
+            false => misses.map(|(miss, y, lasso)| value * ((y + miss) / lasso - 1.0)).fold(0.0, f64::max),
+        };
+        let proved = Excess::new(gap + nearby + far, value, true);
+        let estimated = Excess::new(gap + FAR * nearby, value, false);
+        let excess = if proved.share <= estimated.share.max(1e3 * AIM) { proved } else { estimated };
+        Found { theta: kept, value, excess, steps }
     }
 }
 

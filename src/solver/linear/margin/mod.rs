@@ -18,7 +18,7 @@ use super::cost::{MOST_FETCHED, margin_rows};
 use super::descent;
 use super::objective::Objective;
 use super::problem::{Problem, Start};
-use super::stop::{Ending, Excess};
+use super::stop::Ending;
 use crate::backend::NearRow;
 use crate::error::Result;
 use crate::real::expect_room;
@@ -66,13 +66,16 @@ fn by_either_side(
     tolerance: f64,
     watch: &Watch,
 ) -> Option<Found> {
-    let (shorter, longer) =
-        if rows <= columns { (Side::Rows, Side::Columns) } else { (Side::Columns, Side::Rows) };
-    let found = program.solve(shorter, watch);
-    if rows.max(columns) > LARGEST_ORDER || found.as_ref().is_some_and(|found| found.gap <= 0.1 * tolerance) {
-        return found;
+    let mut sides = [Side::Rows, Side::Columns, Side::CollinearColumns];
+    sides[..2].rotate_left(usize::from(rows > columns));
+    let mut best: Option<Found> = None;
+    for (tries, side) in sides.into_iter().enumerate() {
+        let is_good = best.as_ref().is_some_and(|best| best.excess.share <= 0.1 * tolerance);
+        if !is_good && (tries == 0 || if side == Side::Rows { rows } else { columns } <= LARGEST_ORDER) {
+            best = best.into_iter().chain(program.solve(side, watch)).min_by(|a, b| a.excess.share.total_cmp(&b.excess.share));
+        }
     }
-    found.into_iter().chain(program.solve(longer, watch)).min_by(|a, b| a.gap.total_cmp(&b.gap))
+    best
 }
 
 /// Replaces `solution` by the optimum, unless that needs too many rows or meets rounding.
@@ -87,8 +90,8 @@ pub(super) fn near_margin(context: &Context<'_>, problem: &Problem, solution: &m
         let near = passes.nearest(context.batch(&[(objective, &theta)]), count)?.rows;
         let crowded = near.len() == count && near.iter().all(|row| row.margin < 1.0);
         let complete = near.iter().all(|row| row.margin >= 1.0 || set.contains_key(&row.position));
-        if let Some((value, gap)) = solved.filter(|_| complete && !crowded) {
-            let ending = Ending::at_last(Excess::new(gap, 1.0, true), problem.tolerance);
+        if let Some((value, excess)) = solved.filter(|_| complete && !crowded) {
+            let ending = Ending::at_last(excess, problem.tolerance);
             if ending.is_optimum() || value < solution.objective {
                 let ((map, intercept), iterations) =
                     (objective.model(&theta, origin), solution.iterations + steps);
@@ -110,7 +113,7 @@ pub(super) fn near_margin(context: &Context<'_>, problem: &Problem, solution: &m
         let program = Program::new(objective, &Vec::from_iter(set.values()), &context.survey);
         let shape = (set.len(), objective.columns);
         let Some(found) = by_either_side(&program, shape, problem.tolerance, passes.watch()) else { break };
-        (theta, solved, steps) = (found.theta, Some((found.value, found.gap)), steps + found.steps);
+        (theta, solved, steps) = (found.theta, Some((found.value, found.excess)), steps + found.steps);
     }
     passes.watch().outcome()
 }

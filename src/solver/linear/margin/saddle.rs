@@ -5,7 +5,7 @@
 //! It is reduced to θ or to β. The first of θ has infinite give and the last of β may have no softness, so each
 //! reduction keeps one of those as a border, solved for afterwards.
 
-use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
+use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, concatenate, s};
 
 use crate::solver::damped::Damped;
 use crate::solver::dense::{Cholesky, add_gram, mirror, product, square};
@@ -25,6 +25,8 @@ pub(super) fn with(mut vector: Vector, at: usize, value: f64) -> Vector {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
     Columns,
+    /// The same at twice the cost, for columns that are collinear to more than half the digits.
+    CollinearColumns,
     Rows,
 }
 
@@ -56,21 +58,25 @@ impl<'a> Saddle<'a> {
     pub fn new(matrix: &'a Array2<f64>, side: Side, give: Vector, softness: Vector) -> Option<Self> {
         let (last, give) = (matrix.nrows() - 1, with(give, 0, 0.0));
         let (lines, weights, diagonal, border) = match side {
-            Side::Columns => (matrix.t(), inverse(&softness, last), inverse(&give, 0), matrix.row(last)),
+            Side::Columns | Side::CollinearColumns => (matrix.t(), inverse(&softness, last), inverse(&give, 0), matrix.row(last)),
             Side::Rows => (matrix.view(), give.clone(), softness.clone(), matrix.column(0)),
         };
-        let mut reduced = square(diagonal.len());
-        add_gram(reduced.view_mut(), (&lines * &weights.sqrt()).view());
-        mirror(reduced.view_mut());
-        reduced.diag_mut().scaled_add(1.0, &diagonal);
-        let mut padding = 0.0;
-        if side == Side::Rows {
-            // The border fixes β along itself, so this changes no solution. It keeps the last row from vanishing.
-            padding = reduced.diag().slice(s![..last]).fold(f64::MAX, |least, &entry| least.min(entry));
-            let rows = reduced.rows_mut().into_iter().zip(border);
-            rows.for_each(|(mut row, sign)| row.scaled_add(padding * sign, &border));
-        }
-        let cholesky = Damped::new(reduced, 1e-15)?.cholesky;
+        let (roots, mut padding) = (&lines * &weights.sqrt(), 0.0);
+        let cholesky = if side == Side::CollinearColumns {
+            Cholesky::of_rows(concatenate![Axis(0), roots.t(), Array2::from_diag(&diagonal.sqrt())].view())?
+        } else {
+            let mut reduced = square(diagonal.len());
+            add_gram(reduced.view_mut(), roots.view());
+            mirror(reduced.view_mut());
+            reduced.diag_mut().scaled_add(1.0, &diagonal);
+            if side == Side::Rows {
+                // The border fixes β along itself, so this changes no solution. It keeps the last row from vanishing.
+                padding = reduced.diag().slice(s![..last]).fold(f64::MAX, |least, &entry| least.min(entry));
+                let rows = reduced.rows_mut().into_iter().zip(border);
+                rows.for_each(|(mut row, sign)| row.scaled_add(padding * sign, &border));
+            }
+            Damped::new(reduced, 1e-15)?.cholesky
+        };
         Some(Self { response: solved(&cholesky, border), matrix, side, give, softness, cholesky, padding })
     }
 
@@ -78,7 +84,7 @@ impl<'a> Saddle<'a> {
     pub fn solve(&self, f: &Vector, g: &Vector) -> (Vector, Vector) {
         let Self { matrix, side, give, softness, cholesky, response, padding } = self;
         let last = matrix.nrows() - 1;
-        if *side == Side::Columns {
+        if *side != Side::Rows {
             let (stiffness, border) = (inverse(softness, last), matrix.row(last));
             let mut theta = solved(cholesky, (times(matrix.t(), &(&stiffness * g)) + f).view());
             let multiplier = (g[last] - border.dot(&theta)) / (softness[last] + border.dot(response));

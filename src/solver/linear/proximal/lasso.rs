@@ -1,7 +1,7 @@
 //! Minimises a quadratic plus an L1 term. Coordinate descent finds the signs, and Newton steps on the non-zero
 //! variables do what it cannot do on correlated columns.
 
-use ndarray::{Array2, aview1};
+use ndarray::{Array1, Array2, aview1};
 use rayon::prelude::*;
 
 use super::face::Face;
@@ -173,7 +173,7 @@ impl<'a> Search<'a> {
         (0..self.at.len()).filter(|&i| self.at[i] != 0.0 || self.lasso[i] == 0.0).collect()
     }
 
-    /// B on some variables.
+    /// B on some variables, without its rank-one terms.
     fn restricted(&self, face: &[usize]) -> Array2<f64> {
         let (order, mut matrix) = (self.base.order, square(face.len()));
         let rows = flat_mut(&mut matrix).par_chunks_mut(face.len()).zip(face).enumerate();
@@ -192,16 +192,31 @@ impl<'a> Search<'a> {
             }
             row[a] += self.stiffness[i];
         });
-        let terms = Array2::from_shape_fn((face.len(), self.weights.len()), |(a, k)| self.terms(face[a])[k]);
-        add_product(matrix.view_mut(), 1.0, (&terms * &aview1(&self.weights)).view(), terms.t());
         matrix
+    }
+
+    /// B on some variables, with its factor and the diagonal that rounding applies to.
+    fn factored(&self, face: &[usize]) -> Option<(Array2<f64>, Damped, Array1<f64>)> {
+        let mut matrix = self.restricted(face);
+        let terms = Array2::from_shape_fn((self.weights.len(), face.len()), |(k, a)| self.terms(face[a])[k]);
+        let add_terms = |matrix: &mut Array2<f64>| {
+            add_product(matrix.view_mut(), 1.0, (&terms.t() * &aview1(&self.weights)).view(), terms.view());
+        };
+        if self.base.offsets.is_empty() {
+            add_terms(&mut matrix);
+        }
+        let (diagonal, mut damped) = (matrix.diag().to_owned(), Damped::in_place(&mut matrix, 1e-15)?);
+        if !self.base.offsets.is_empty() {
+            add_terms(&mut matrix);
+            damped.cholesky.add_rows(terms);
+        }
+        Some((matrix, damped, diagonal))
     }
 
     /// Minimises over the non-zero variables as they stand, and returns the gain.
     fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> Option<f64> {
-        let (size, side, mut matrix) = (face.len(), objective.columns + 1, self.restricted(face));
-        let faint = &matrix.diag() * (RESOLVED * self.base.noise);
-        let mut damped = Damped::in_place(&mut matrix, 1e-15)?;
+        let (size, side, (matrix, mut damped, diagonal)) = (face.len(), objective.columns + 1, self.factored(face)?);
+        let faint = diagonal * (RESOLVED * self.base.noise);
         // A column that every class of a softmax uses is flat along their common shift, which is settled apart.
         let outputs = objective.outputs();
         let is_shift = |i: usize| {

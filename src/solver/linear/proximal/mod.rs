@@ -45,6 +45,10 @@ fn corrections(
     history: &History,
     rescale: Rescale,
 ) -> (f64, Vec<(f64, Vec<f64>)>) {
+    if !base.offsets.is_empty() {
+        // Corrections would cancel against these.
+        return (1.0, base.offsets.iter().map(|term| (1.0, term.clone())).collect());
+    }
     let scale = history.pairs.back().map_or(1.0, |pair| {
         let step = position(objective, &pair.step);
         1.0 / rescale.limit(dot(&step, &base.times(&step)) / pair.curvature)

@@ -22,6 +22,7 @@ pub(super) use separation::is_long;
 use super::objective::{Objective, Point};
 use super::problem::Problem;
 use super::survey::Survey;
+use crate::vector::{add_scaled, difference, dot};
 use crate::watch::Standing;
 
 /// The share of the tolerance that a bound may use. The rest is for the rounding of the objective and the coefficients.
@@ -207,6 +208,31 @@ impl Referee {
             true if clues.may_see_more => Ruling::NeedsHessian,
             true => Ruling::Over(self.last_word()),
         }
+    }
+
+    /// Rules on a point with the help of a `probe` beside it.
+    ///
+    /// A huge cell can make a slope jump across zero between neighbouring floats. Any mixture of the two tangents lies
+    /// below the loss too, and the best one is level.
+    pub fn rule_between(&mut self, objective: &Objective, point: &Point, probe: &Point, clues: Clues) -> Ruling {
+        let change = difference(&probe.gradient, &point.gradient);
+        let sag = dot(&change, &difference(&probe.theta, &point.theta)).abs();
+        let mixed = |share: f64| {
+            let mut mixed = point.clone();
+            add_scaled(&mut mixed.gradient, share, &change);
+            mixed
+        };
+        let gap = |share: f64| share * sag + self.gauge.estimated(objective, &mixed(share));
+        // Shares can be tiny, so the search is over their logarithm.
+        let (mut low, mut high) = (-200.0, 0.0);
+        for _ in 0..80 {
+            let (left, right): (f64, f64) = (0.55 * low + 0.45 * high, 0.45 * low + 0.55 * high);
+            if gap(left.exp()) < gap(right.exp()) * (1.0 - 1e-12) { high = right } else { low = left }
+        }
+        if !(change.iter().all(|v| v.is_finite()) && sag.is_finite()) {
+            return Ruling::GoOn;
+        }
+        self.rule(objective, &mixed(high.exp()), high.exp() * sag, clues)
     }
 
     /// The gap that has to shrink to the goal before the fit can end.
