@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from drawn import drawn
-from workloads import Race, Workload, beyond, table
+from workloads import Race, Workload, beyond, probes, table
 
 
 @dataclass
@@ -146,7 +146,7 @@ def race_on_cpu(arguments: argparse.Namespace) -> None:
     )
     print("|---" * 9 + "|")
     results = []
-    fixed = beyond(arguments.scale) if arguments.beyond else table(arguments.scale)
+    fixed = probes() if arguments.probes else (beyond if arguments.beyond else table)(arguments.scale)
     for workload in map(drawn, range(*arguments.drawn)) if arguments.drawn else fixed:
         if re.search(arguments.only, workload.name):
             r = run(workload, workload.make(), arguments.seconds)
@@ -169,6 +169,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the workloads' names")
     parser.add_argument("--beyond", action="store_true", help="race inputs unlike those of the main table")
+    parser.add_argument("--probes", action="store_true", help="race linear probes on real embeddings")
     parser.add_argument("--drawn", type=int, nargs=2, metavar="SEED", help="race this range of random inputs")
     parser.add_argument("--gpu", action="store_true", help="race only the GPU rows, even without a card")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
@@ -181,7 +182,7 @@ def main() -> None:
         race_on_cpu(arguments)
     import gpu_race
 
-    if arguments.gpu or (not arguments.beyond and not arguments.drawn and gpu_race.has_card()):
+    if arguments.gpu or (not (arguments.beyond or arguments.drawn or arguments.probes) and gpu_race.has_card()):
         gpu_race.race(arguments.scale, arguments.only)
 
 

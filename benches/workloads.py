@@ -1,7 +1,7 @@
 """What is raced on the CPU: the data, our call, each peer's call, and how to check the answers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import eigenfit
 import numpy as np
 from answers import Array, Objective, eigenvalues, relative
 from eigenfit._native import synthetic
+from glosses import glosses
 from scipy import special
 from sklearn import datasets, decomposition, linear_model, model_selection, pipeline, preprocessing, svm
 
@@ -141,11 +142,11 @@ def searches(rows: Data, ours: Any, peers: dict[str, Any], means: Callable[[Any]
     return Race(rows[0], partial(ours.fit, *rows), calls, errors, 2e-3)
 
 
-def logistic_cv(rows: Data) -> Race:
+def logistic_cv(rows: Data, solvers: Sequence[str] = ("newton-cholesky", "lbfgs")) -> Race:
     settings = {"l1_ratios": (0.0,), "use_legacy_attributes": False, "scoring": "accuracy"}
     peers = {
         f"scikit-learn, {solver}": linear_model.LogisticRegressionCV(solver=solver, **settings)
-        for solver in ["newton-cholesky", "lbfgs"]
+        for solver in solvers
     }
     return searches(rows, eigenfit.LogisticRegressionCV(**settings), peers, lambda m: m.scores_.mean(axis=0))
 
@@ -185,6 +186,29 @@ def table(scale: float) -> list[Workload]:
         ("PCA + LinearSVC grid, digits", 10, lambda: grid(datasets.load_digits(return_X_y=True))),
     ]
     return [Workload(*entry) for entry in entries]
+
+
+def probes() -> list[Workload]:
+    """Linear probes on sentence embeddings, with many classes."""
+
+    def probe(c: float, ours: float, peers: float) -> Race:
+        """The peer runs to a tolerance at which it is still less accurate than our promise."""
+        peer = linear_model.LogisticRegression(C=c, tol=peers, max_iter=100 if peers == 1e-4 else 10_000)
+        model = eigenfit.LogisticRegression(C=c, tol=ours)
+        race = classifier(glosses(16_000, 300), model, {"scikit-learn": peer}, None, c=c, hinge=False, l1=False)
+        return replace(race, promise=ours if ours > 1e-4 else race.promise)
+
+    def search() -> Race:
+        race = logistic_cv(glosses(4000, 100), ["lbfgs"])
+        # The peer stops far short of the optimum at the larger Cs.
+        return replace(race, promise=0.02)
+
+    return [
+        Workload("probe, 16k × 384, 300 classes, C = 1", 10, lambda: probe(1, 1e-4, 1e-6)),
+        Workload("probe, the same, C = 100", 10, lambda: probe(100, 1e-4, 1e-6)),
+        Workload("probe, C = 1, tol = 0.01", 5, lambda: probe(1, 1e-2, 1e-4)),
+        Workload("probe, LogisticRegressionCV, 4k × 384, 100 classes", 3, search),
+    ]
 
 
 def beyond(scale: float) -> list[Workload]:

@@ -43,6 +43,7 @@ class Objective:
     def value(self, coef, intercept):
         """The objective of the model that a user gets, with no cancellation among large offsets."""
         c = intercept + coef.astype(np.longdouble) @ self.median
+        c -= c.mean() * (self.loss == "softmax")
         theta = np.c_[c, coef, intercept].astype(float)
         z = self.design @ theta[:, :-1].T
         if self.loss == "softmax":

@@ -4,12 +4,14 @@ import _thread
 import multiprocessing
 import os
 import pickle
+import re
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from eigenfit import PCA, LinearSVC, LogisticRegression, LogisticRegressionCV, StandardScaler
 from numpy.testing import assert_allclose, assert_array_equal
@@ -21,8 +23,8 @@ from sklearn.model_selection import cross_val_score
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
 
-@pytest.mark.parametrize("params", [{}, {"tol": 0.1, "max_iter": 2}, {"solver": "saga", "warm_start": True}])
-def test_unscaled_data_reaches_the_optimum_whatever_the_stopping_rule(params):
+@pytest.mark.parametrize("params", [{}, {"tol": 1e-9, "max_iter": 200}, {"solver": "saga", "warm_start": True}])
+def test_unscaled_data_reaches_the_optimum(params):
     X, y = load_breast_cancer(return_X_y=True)
     model = LogisticRegression(**params).fit(X, y)
     objective = log_loss(y, model.predict_proba(X), normalize=False) + (model.coef_**2).sum() / 2
@@ -92,7 +94,7 @@ def test_verbose_prints_progress_and_silence_is_the_default(problem, capsys):
     LogisticRegression().fit(*problem())
     assert capsys.readouterr().out == ""
     LogisticRegression(verbose=1).fit(*problem())
-    assert "[LogisticRegression]" in capsys.readouterr().out
+    assert re.search(r"\[LogisticRegression\].*objective \d.*above the optimum", capsys.readouterr().out)
 
 
 def test_ctrl_c_stops_a_fit_while_other_threads_run(problem):
@@ -159,3 +161,51 @@ print(sum(name(path).startswith("eigenfit-") for path in glob.glob("/proc/self/t
 """
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip() == "1"
+
+
+def test_a_loose_tol_and_a_low_max_iter_are_honoured(problem):
+    X, y = problem(2000, 30, 3)
+    for kind in (LogisticRegression, LinearSVC):
+        exact, loose = kind().fit(X, y), kind(tol=0.05).fit(X, y)
+        assert exact.excess_proved_
+        assert exact.excess_ <= 1e-8 < loose.excess_ <= 0.05
+        assert_array_equal(kind(tol=1e-12, max_iter=5000).fit(X, y).coef_, exact.coef_)
+        with pytest.warns(ConvergenceWarning, match="limit on iterations"):
+            assert kind(max_iter=2).fit(X, y).n_iter_ == 2
+
+
+def test_warm_start_goes_on_from_the_last_fit(problem):
+    X, y = problem(2000, 30, 3)
+    model, excesses = LogisticRegression(warm_start=True, max_iter=1), []
+    for _ in range(3):
+        with pytest.warns(ConvergenceWarning):
+            excesses.append(model.fit(X, y).excess_)
+    assert excesses[2] < excesses[0]
+    model.set_params(max_iter=100)
+    assert_allclose(model.fit(X, y).coef_, LogisticRegression().fit(X, y).coef_, atol=1e-4)
+    assert model.fit(X[:, :4], y > 0).coef_.shape == (1, 4)
+
+
+def test_separation_is_told_in_the_users_names():
+    X = pd.DataFrame({"age": np.arange(30.0) % 7, "flag": np.arange(30) == 4})
+    with pytest.warns(ConvergenceWarning, match="class 'b' are separable.* by column 'flag'"):
+        LogisticRegression(C=np.inf).fit(X, list("abc") * 10)
+
+
+@linux
+@pytest.mark.parametrize("mib", [20, 200])
+def test_running_out_of_memory_is_an_error(mib):
+    code = f"""
+import resource, numpy as np, eigenfit
+X, y = np.random.default_rng(0).random((60, 600_000), "f4"), np.arange(60) % 30
+tall = X.reshape(-1, 6000)
+limit = int(open("/proc/self/statm").read().split()[0]) * 4096 + {mib} * 2**20
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+for model, rows in [(eigenfit.PCA(), tall), (eigenfit.LogisticRegression(), X)]:
+    try:
+        model.set_params(device="cpu").fit(rows, y)
+    except MemoryError:
+        print("refused")
+"""
+    env = os.environ | {"OMP_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["refused"] * 2

@@ -23,6 +23,7 @@ use crate::data::Data;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::real::{Precision, Real};
+use crate::solver::dense::reserve_buffers;
 use crate::solver::eigen::Wanted;
 
 /// How the components are computed. Every choice keeps the same promise of accuracy.
@@ -178,6 +179,7 @@ impl Pca {
         let solver =
             if pcas.iter().all(|pca| pca.solver == first.solver) { first.solver } else { PcaSolver::Auto };
         passes.install(|| {
+            reserve_buffers()?;
             let problem = Problem::new(pcas, passes, weighting, column_scale, scatter.is_some())?;
             let costs = Costs::new(
                 problem.rows,

@@ -2,6 +2,9 @@
 //!
 //! faer's bits depend on its degree of parallelism, so the degree here depends on the shape alone.
 
+use std::cell::Cell;
+use std::sync::Mutex;
+
 use faer::diag::DiagMut;
 use faer::dyn_stack::{MemBuffer, MemStack, StackReq};
 use faer::linalg::cholesky::llt;
@@ -43,6 +46,24 @@ fn parallelism(order: usize) -> Par {
 fn with_stack<R>(size: StackReq, work: impl FnOnce(&mut MemStack) -> R) -> Result<R> {
     let mut buffer = MemBuffer::try_new(size).map_err(|_| Error::OutOfMemory { bytes: size.size_bytes() })?;
     Ok(work(MemStack::new(&mut buffer)))
+}
+
+/// Has each thread of this pool take its buffer for products now, as faer aborts if it later finds no room.
+pub(crate) fn reserve_buffers() -> Result<()> {
+    /// Twice the usual last-level cache.
+    const BUFFER: f64 = 64e6;
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    thread_local!(static RESERVED: Cell<bool> = const { Cell::new(false) });
+    if RESERVED.get() || rayon::current_thread_index().is_none() {
+        return Ok(());
+    }
+    let reserve = |_: rayon::BroadcastContext<'_>| {
+        let (_turn, a) = (ONE_AT_A_TIME.lock(), Array2::zeros((64, 64)));
+        expect_room(BUFFER).map(|()| _ = product(a.view(), a.view()))
+    };
+    rayon::broadcast(reserve).into_iter().collect::<Result<()>>()?;
+    rayon::broadcast(|_| RESERVED.set(true));
+    Ok(())
 }
 
 /// A square of zeros, in huge pages if it is large.
@@ -149,9 +170,11 @@ pub(crate) fn symmetric_eigen(a: ArrayView2<'_, f64>) -> Result<(Vec<f64>, Array
     let unit = -a.fold(f64::MIN_POSITIVE, |largest, v| largest.max(v.abs())).log2().floor().exp2();
     let par = parallelism(n);
     let size = evd::self_adjoint_evd_scratch::<f64>(n, ComputeEigenvectors::Yes, par, Default::default());
-    expect_room(size.size_bytes() as f64 + 16.0 * a.len() as f64)?;
+    expect_room(8.0 * a.len() as f64)?;
     let scaled = a.mapv(|v| v / unit);
     let decompose = move || {
+        reserve_buffers()?;
+        expect_room(size.size_bytes() as f64 + 8.0 * scaled.len() as f64)?;
         let (mut values, mut vectors) = (vec![0.0; n], Array2::zeros((n, n)));
         with_stack(size, |stack| {
             let (s, u) =
@@ -217,8 +240,13 @@ impl Cholesky {
         let block = qr::recommended_block_size::<f64>(a.nrows(), order);
         let size = qr::qr_in_place_scratch::<f64>(a.nrows(), order, block, par, Default::default());
         let (matrix, mut reflections) = (as_faer_mut(upper.view_mut()), faer::Mat::zeros(block, order));
-        with_stack(size, |stack| qr::qr_in_place(matrix, reflections.as_mut(), par, stack, Default::default())).ok()?;
-        let upper = Array2::from_shape_fn((order, order), |(i, j)| if j < i { 0.0 } else { upper[[i, j]] * upper[[i, i]].signum() });
+        with_stack(size, |stack| {
+            qr::qr_in_place(matrix, reflections.as_mut(), par, stack, Default::default())
+        })
+        .ok()?;
+        let upper = Array2::from_shape_fn((order, order), |(i, j)| {
+            if j < i { 0.0 } else { upper[[i, j]] * upper[[i, i]].signum() }
+        });
         upper.diag().iter().all(|&v| v > 0.0 && v.is_finite()).then_some(Self { upper })
     }
 

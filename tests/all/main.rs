@@ -23,6 +23,7 @@ mod search;
 mod shaders;
 mod sparse;
 mod split;
+mod stopping;
 mod streamed;
 #[cfg(feature = "table")]
 mod table_encoder;

@@ -84,8 +84,8 @@ impl Objective<'_> {
         self.rows(theta).iter().zip(&self.weights).map(|(row, weight)| row.0 * weight).chain(penalty).sum()
     }
 
-    /// The Newton step on the variables that are not held at zero.
-    fn step(&self, theta: &Array2<f64>) -> Array2<f64> {
+    /// The Newton step on the variables that are not held at zero, and its decrement.
+    fn step(&self, theta: &Array2<f64>) -> (Array2<f64>, f64) {
         let ((outputs, side), rows) = (theta.dim(), self.rows(theta));
         let weighted =
             |of: &dyn Fn(usize) -> f64| Array1::from_shape_fn(rows.len(), |i| of(i) * self.weights[i]);
@@ -106,7 +106,9 @@ impl Objective<'_> {
                 gradient[i] += l2 * v + l1 * if v == 0.0 { -gradient[i].signum() } else { v.signum() };
             }
         }
-        Array2::from_shape_vec(theta.dim(), eliminate(hessian, gradient)).unwrap()
+        let step = eliminate(hessian, gradient.clone());
+        let decrement = aview1(&step).dot(&aview1(&gradient));
+        (Array2::from_shape_vec(theta.dim(), step).unwrap(), decrement)
     }
 }
 
@@ -124,6 +126,8 @@ pub fn eliminate(mut matrix: Array2<f64>, mut right: Vec<f64>) -> Vec<f64> {
 }
 
 /// A model's objective, with the loss unscaled, and the share of it that Newton steps can still remove.
+///
+/// Panics if those steps do not converge.
 pub fn judge(
     spec: Spec,
     x: ArrayView2<f64>,
@@ -139,16 +143,22 @@ pub fn judge(
     theta = theta.as_standard_layout().into_owned();
     let found = objective.value(&theta);
     let mut best = found;
-    for _ in 0..20 {
-        let step = objective.step(&theta);
-        let trials = (0..12).map(|halvings| &theta - &(&step * 0.25f64.powi(halvings)));
+    for _ in 0..200 {
+        let (step, decrement) = objective.step(&theta);
+        if decrement.abs() < 1e-11 * best {
+            return (found, found / best - 1.0);
+        }
+        let trials = (0..30).map(|halvings| {
+            let mut trial = &theta - &(&step * 0.25f64.powi(halvings));
+            // A step that takes a coefficient across the L1 term's kink leaves it there.
+            let pairs =
+                trial.iter_mut().zip(&theta).enumerate().filter(|(i, _)| objective.penalty(*i).1 > 0.0);
+            pairs.for_each(|(_, (new, old))| *new *= f64::from(*new * old >= 0.0));
+            trial
+        });
         let mut trials = trials.map(|trial| (objective.value(&trial), trial));
         let Some((value, trial)) = trials.find(|(value, _)| *value < best * (1.0 + 1e-13)) else { break };
-        let gain = best - value;
         (best, theta) = (value.min(best), trial);
-        if gain < 1e-12 * best {
-            break;
-        }
     }
-    (found, found / best - 1.0)
+    panic!("the judge's own Newton steps did not converge, from {found} to {best}")
 }

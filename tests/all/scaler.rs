@@ -193,3 +193,22 @@ fn a_stored_scaler_is_checked() {
         ));
     }
 }
+
+#[test]
+fn a_column_that_is_constant_up_to_rounding_stays_near_zero() {
+    let wobble =
+        |size: f64, by: f64| Array2::from_shape_fn((10, 1), |(row, _)| size * (1.0 + by * (row % 2) as f64));
+    for device in devices() {
+        for size in [1.0, -3e-20, 7e15] {
+            let (double, single) = (wobble(size, 2e-15), wobble(size, 2e-7).mapv(|v| v as f32));
+            let z = StandardScaler::new().fit(&device, &double).unwrap().transform(&device, &double).unwrap();
+            assert!(z.iter().all(|z| z.abs() < 1e-3), "{z}");
+            let z = StandardScaler::new().fit(&device, &single).unwrap().transform(&device, &single).unwrap();
+            assert!(z.iter().all(|z| z.abs() < 1e-3), "{z}");
+        }
+    }
+    let real = wobble(1.0, 1e-12);
+    let z =
+        StandardScaler::new().fit(&Device::cpu(), &real).unwrap().transform(&Device::cpu(), &real).unwrap();
+    assert!(z.iter().all(|z| (z.abs() - 1.0).abs() < 1e-3), "{z}");
+}

@@ -201,6 +201,16 @@ pub(super) fn follows_path(context: &Context<'_>, problem: &Problem) -> bool {
         && !Ladder::new(context, &context.objective(problem), 1).rung().form.is_dense()
 }
 
+/// The columns with huge cells that get an exact Hessian beside a cheap one: all, unless that would not be cheap.
+///
+/// L-BFGS copes with one such row in fewer `iterations` than this waits for, and with cheaper ones.
+pub(super) fn outlier_columns(survey: &Survey<'_>, objective: &Objective, iterations: usize) -> Vec<usize> {
+    let huge = survey.moments(objective.target.weighting).map_or(&[][..], |moments| &moments.huge);
+    let huge = &huge[..huge.partition_point(|&j| j < objective.columns)];
+    let fits = huge.len() <= 256 && huge.len() * objective.outputs() <= 1024 && objective.outputs() <= 64;
+    if fits && objective.is_smooth() && iterations >= 100 { huge.to_vec() } else { Vec::new() }
+}
+
 /// Rows to fetch from near the margin at first, at this value of the objective.
 ///
 /// About one per column lies on a hard margin. A row on the wrong side adds its weight to the objective, and has

@@ -10,12 +10,14 @@ use super::problem::{Problem, Problems, Start};
 use super::{margin, span, working};
 use crate::backend::{Census, Passes};
 use crate::error::Result;
+use crate::solver::dense::reserve_buffers;
 use crate::vector::{add_scaled, difference};
 
 /// Fits every model. Call it inside [`Passes::install`].
 ///
 /// A method that shrinks the problem fills in the solutions that it finds, and leaves the others to descent.
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
+    reserve_buffers()?;
     let context = Context::new(passes, census, problems)?;
     let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
     on_working_sets(&context, &mut found)?;

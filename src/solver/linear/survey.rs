@@ -42,6 +42,8 @@ pub(super) struct Columns {
     pub variance: Vec<f64>,
     /// Where the variance was lowered, since an outlier adds no curvature once the model has moved.
     pub capped: Vec<bool>,
+    /// The columns whose variance huge cells have raised a millionfold.
+    pub huge: Vec<usize>,
 }
 
 /// How many rows to sample, if any: enough for a Hessian within about a tenth of the true one.
@@ -148,10 +150,20 @@ impl<'a> Survey<'a> {
             let all = passes.moments(weightings.to_vec(), false)?;
             let columns = |moments: Moments| {
                 let cap = |(variance, spread): (f64, &f64)| {
-                    (variance.min(100.0 * spread * spread), variance > 100.0 * spread * spread)
+                    if variance > 100.0 * spread * spread {
+                        (spread * spread, true)
+                    } else {
+                        (variance, false)
+                    }
                 };
                 let (variance, capped) = moments.variance().into_iter().zip(&self.spread).map(cap).unzip();
-                Columns { mean: difference(&moments.mean, &self.origin), variance, capped }
+                // An outlier drags the mean as well.
+                let offsets = difference(&moments.mean, &self.origin).into_iter().zip(&self.spread);
+                let mean = offsets.map(|(mean, spread)| if mean.abs() > 3.0 * spread { 0.0 } else { mean });
+                let ratios =
+                    moments.variance().into_iter().zip(&self.spread).map(|(v, spread)| v / spread / spread);
+                let huge = ratios.enumerate().filter(|(_, ratio)| *ratio > 1e6).map(|(j, _)| j).collect();
+                Columns { mean: mean.collect(), variance, capped, huge }
             };
             self.moments.get_or_init(|| all.into_iter().map(columns).collect());
         }

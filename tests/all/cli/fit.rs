@@ -163,3 +163,18 @@ fn targets_that_are_not_clean_classes_are_refused_by_name() {
         json!([1, 49, 50, 50])
     );
 }
+
+#[test]
+fn a_tolerance_saves_passes_and_separation_names_its_column() {
+    let folder = Folder::new();
+    let passes = |flags: &str| {
+        folder.run(&format!("fit digits.csv --target digit -C 1 --out model.json {flags}"));
+        let model: Value = serde_json::from_str(&folder.read("model.json")).unwrap();
+        model["model"]["classifier"]["whole"]["report"]["passes"].as_u64().unwrap()
+    };
+    assert!(passes("--tolerance 0.1") < passes("--tolerance 0"));
+    folder.table("flag.csv", "x,flag,y", 200, |row| {
+        format!("{},{},{}", row % 7, u8::from(row % 10 == 1), row % 2)
+    });
+    folder.refuses(1, "fit flag.csv --target y --penalty none", "by column \"flag\"");
+}

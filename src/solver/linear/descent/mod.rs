@@ -22,6 +22,7 @@ use super::cost::{self, Form};
 use super::hessian::blocks;
 use super::hessian::class_rows::Standardised;
 use super::hessian::factor::Grade;
+use super::hessian::outliers::Outliers;
 use super::hessian::sketch::Sketch;
 use super::problem::Problem;
 use super::stop::Stop;
@@ -171,6 +172,15 @@ impl<'a> Driver<'a> {
         self.context.passes.watch().outcome()
     }
 
+    fn outliers(&self, model: &Descent<'_>) -> Result<Option<Outliers>> {
+        let (columns, at) = (model.outlier_columns(), (&model.objective, &model.point.theta[..]));
+        if columns.is_empty() {
+            Ok(None)
+        } else {
+            Outliers::new(self.context, &self.context.passes.in_double(), at, &columns)
+        }
+    }
+
     fn diagonals(&mut self, models: &mut Group<'_, 'a>) -> Result<()> {
         self.context.measure()?;
         let wants_sketch = |model: &Descent<'_>| {
@@ -181,7 +191,8 @@ impl<'a> Driver<'a> {
                 entry.insert(Sketch::new(self.context, index)?.map(Arc::new));
             }
         }
-        models.par_iter_mut().for_each(|model| {
+        let outliers = models.iter().map(|model| self.outliers(model)).collect::<Result<Vec<_>>>()?;
+        models.par_iter_mut().zip(outliers).for_each(|(model, outliers)| {
             model.take_curvature(|model| {
                 let (objective, index) = (&model.objective, model.objective.target.weighting);
                 let moments = self.context.survey.moments(index).expect("measured above");
@@ -192,6 +203,7 @@ impl<'a> Driver<'a> {
                     objective,
                     model.grade,
                 )
+                .map(|metric| metric.with(outliers))
             });
         });
         Ok(())
@@ -199,15 +211,17 @@ impl<'a> Driver<'a> {
 
     fn class_rows(&mut self, models: &mut Group<'_, 'a>) -> Result<()> {
         let rows = match &self.standardised {
-            Some(rows) => rows,
-            None => self.standardised.insert(Arc::new(Standardised::new(self.context)?)),
+            Some(rows) => rows.clone(),
+            None => self.standardised.insert(Arc::new(Standardised::new(self.context)?)).clone(),
         };
         models.iter_mut().try_for_each(|model| {
             expect_room(
                 8.0 * (model.rung().entries + model.objective.rows() * model.objective.outputs() as f64),
             )?;
+            let outliers = self.outliers(model)?;
             model.take_curvature(|Descent { objective, point, .. }| {
                 Metric::of_class_rows(rows.blocks(self.context, objective, &point.theta)?, objective)
+                    .map(|metric| metric.with(outliers))
             });
             self.context.passes.watch().check()
         })

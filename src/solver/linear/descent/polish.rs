@@ -52,8 +52,14 @@ pub(super) fn polish(context: &Context<'_>, model: &mut Descent<'_>) -> Result<O
             }
         }
     }
-    let clues =
-        Clues { decrement, recent_fall: 0.0, may_see_more: false, is_dense: true, iterations: *iterations };
+    let clues = Clues {
+        decrement,
+        recent_fall: 0.0,
+        may_see_more: false,
+        is_dense: true,
+        flattest: 0.0,
+        iterations: *iterations,
+    };
     Ok(match referee.rule(objective, point, 0.0, clues) {
         Ruling::Over(ending) if ending.excess().proved => Some(ending),
         _ => None,

@@ -72,19 +72,30 @@ pub(in crate::solver::linear) fn dense(
         }
         part
     });
-    let blocks: Vec<Array2<f64>> = if form == Form::Joint && outputs > 1 {
-        let mut joint = square(outputs * side);
-        for ((k, l), part) in pairs(form, outputs).into_iter().zip(parts) {
-            for (row, column, sign) in [(k, k, 1.0), (l, l, 1.0), (k, l, -1.0), (l, k, -1.0)] {
-                let (row, column) = (row * side, column * side);
-                joint.slice_mut(s![row..row + side, column..column + side]).scaled_add(sign, &part);
-            }
-        }
-        vec![joint]
+    if form == Form::Joint {
+        vec![Block::Dense(joint(parts, outputs, side))]
     } else {
-        parts.collect()
-    };
-    blocks.into_iter().map(Block::Dense).collect()
+        parts.map(Block::Dense).collect()
+    }
+}
+
+/// The whole Hessian, from a square of this `side` for each of the joint [`pairs`].
+pub(super) fn joint(
+    mut parts: impl Iterator<Item = Array2<f64>>,
+    outputs: usize,
+    side: usize,
+) -> Array2<f64> {
+    if outputs == 1 {
+        return parts.next().expect("one output has one pair");
+    }
+    let mut joint = square(outputs * side);
+    for ((k, l), part) in pairs(Form::Joint, outputs).into_iter().zip(parts) {
+        for (row, column, sign) in [(k, k, 1.0), (l, l, 1.0), (k, l, -1.0), (l, k, -1.0)] {
+            let (row, column) = (row * side, column * side);
+            joint.slice_mut(s![row..row + side, column..column + side]).scaled_add(sign, &part);
+        }
+    }
+    joint
 }
 
 /// A Hessian from the column variances and a sketch, at this `value` of the objective.
@@ -119,9 +130,11 @@ impl Block {
             match j {
                 // With no active row, only the intercept's own penalty curves c.
                 0 if value <= 0.0 => objective.ridge[side].max(1e-12 * objective.weight),
-                // A constant column moves c through the constraint, and so has the curvature of c.
+                // A constant column moves c through the constraint, and so has the curvature of c. A proximal step
+                // finds that by itself.
                 1.. if value <= 0.0 && objective.is_constrained() && objective.reach[j - 1] != 0.0 => {
-                    penalised.max(1e-6 * weight * objective.reach[j - 1].powi(2)).max(f64::MIN_POSITIVE)
+                    let share = if objective.is_smooth() { 1e-6 } else { 1e-20 };
+                    penalised.max(share * weight * objective.reach[j - 1].powi(2)).max(f64::MIN_POSITIVE)
                 }
                 _ if penalised > 0.0 => penalised,
                 _ => 1.0,

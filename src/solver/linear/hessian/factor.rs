@@ -82,7 +82,6 @@ impl Factor {
         overstatement: f64,
         objective: &Objective,
     ) -> Option<Self> {
-        let side = objective.columns + 1;
         let mut factor = Self { inverse, outputs, overstatement, constraints: None };
         if objective.is_constrained() {
             let response = |k: usize| {
@@ -93,8 +92,7 @@ impl Factor {
             };
             let responses: Vec<Vec<f64>> = (0..outputs).map(response).collect();
             let coupling = Array2::from_shape_fn((outputs, outputs), |(k, l)| {
-                let output = &responses[k][l * objective.stride()..];
-                output[0] + dot(&objective.reach, &output[1..side]) - output[side]
+                along_normal(objective, &responses[k][l * objective.stride()..])
             });
             factor.constraints = Some((responses, Damped::new(coupling, 1e-16)?.cholesky));
         }
@@ -157,12 +155,27 @@ impl Factor {
         }
     }
 
+    /// The transpose of [`Factor::reduce`]: moves the other parameters so that a step keeps the constraints.
+    pub fn restore(&self, objective: &Objective, step: &mut [f64]) {
+        if let Some((responses, coupling)) = &self.constraints {
+            let mut excess = Vec::from_iter(
+                step.chunks_exact(objective.stride()).map(|output| along_normal(objective, output)),
+            );
+            coupling.solve(&mut excess);
+            responses.iter().zip(excess).for_each(|(response, excess)| add_scaled(step, -excess, response));
+        }
+    }
+
     /// Turns a gradient into minus its Newton step.
     pub fn solve(&self, objective: &Objective, vector: &mut [f64]) {
         self.reduce(objective, vector);
         self.solve_freely(objective, vector);
         objective.constrain(vector);
     }
+}
+
+fn along_normal(objective: &Objective, output: &[f64]) -> f64 {
+    output[0] + dot(&objective.reach, &output[1..=objective.columns]) - output[objective.columns + 1]
 }
 
 /// Adds a multiple of the normal [1, reach, −1] of output `k`'s constraint.

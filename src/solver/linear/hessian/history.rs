@@ -57,6 +57,8 @@ pub(in crate::solver::linear) struct Step {
     pub decrement: f64,
     /// How many times too small rounding in the Hessian may have made the decrement.
     pub overstatement: f64,
+    /// The least pivot of a proximal step's factor, as a share of its diagonal entry.
+    pub flattest: f64,
     /// The work of finding a proximal step, which can exceed that of many passes.
     pub cost: f64,
     /// False if the search for a proximal step gave up, so that a small decrement proves nothing.

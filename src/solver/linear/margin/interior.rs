@@ -121,8 +121,16 @@ impl<'a> Program<'a> {
             (squares / objective.columns as f64).sqrt().max(1.0)
         };
         let sizes = rows.rows().into_iter().take(near.len()).map(size).collect();
-        let typical = [1.0].iter().chain(&survey.spread).take(penalty.len()).map(|spread| 1.0 / spread).collect();
-        Self { objective, rows, sizes, typical, weights: near.iter().map(|row| row.weight).collect(), penalty }
+        let typical =
+            [1.0].iter().chain(&survey.spread).take(penalty.len()).map(|spread| 1.0 / spread).collect();
+        Self {
+            objective,
+            rows,
+            sizes,
+            typical,
+            weights: near.iter().map(|row| row.weight).collect(),
+            penalty,
+        }
     }
 
     fn margins(&self, theta: &Vector) -> Vector {
@@ -165,7 +173,8 @@ impl<'a> Program<'a> {
                 let found = self.rounded(&newton, value, steps);
                 best = best.filter(|best| best.excess.share <= found.excess.share).or(Some(found));
             }
-            if best.as_ref().is_some_and(|best| best.excess.share <= AIM) || complementarity <= 1e-17 * value {
+            if best.as_ref().is_some_and(|best| best.excess.share <= AIM) || complementarity <= 1e-17 * value
+            {
                 break;
             }
             let zeros = at.products.iter().map(|line| Vector::zeros(line.0.len()));

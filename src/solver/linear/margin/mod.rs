@@ -72,7 +72,10 @@ fn by_either_side(
     for (tries, side) in sides.into_iter().enumerate() {
         let is_good = best.as_ref().is_some_and(|best| best.excess.share <= 0.1 * tolerance);
         if !is_good && (tries == 0 || if side == Side::Rows { rows } else { columns } <= LARGEST_ORDER) {
-            best = best.into_iter().chain(program.solve(side, watch)).min_by(|a, b| a.excess.share.total_cmp(&b.excess.share));
+            best = best
+                .into_iter()
+                .chain(program.solve(side, watch))
+                .min_by(|a, b| a.excess.share.total_cmp(&b.excess.share));
         }
     }
     best

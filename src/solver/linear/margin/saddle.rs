@@ -58,7 +58,9 @@ impl<'a> Saddle<'a> {
     pub fn new(matrix: &'a Array2<f64>, side: Side, give: Vector, softness: Vector) -> Option<Self> {
         let (last, give) = (matrix.nrows() - 1, with(give, 0, 0.0));
         let (lines, weights, diagonal, border) = match side {
-            Side::Columns | Side::CollinearColumns => (matrix.t(), inverse(&softness, last), inverse(&give, 0), matrix.row(last)),
+            Side::Columns | Side::CollinearColumns => {
+                (matrix.t(), inverse(&softness, last), inverse(&give, 0), matrix.row(last))
+            }
             Side::Rows => (matrix.view(), give.clone(), softness.clone(), matrix.column(0)),
         };
         let (roots, mut padding) = (&lines * &weights.sqrt(), 0.0);

@@ -46,6 +46,7 @@ pub(super) struct Search<'a> {
     terms: Vec<f64>,
     along: Vec<f64>,
     pub overstatement: f64,
+    pub flattest: f64,
     /// The work so far.
     pub cost: f64,
     /// What the damping adds to the diagonal.
@@ -74,6 +75,7 @@ impl<'a> Search<'a> {
             terms: (0..start.len()).flat_map(|i| terms.iter().map(move |term| term.1[i])).collect(),
             along: vec![0.0; terms.len()],
             overstatement: 1.0,
+            flattest: 1.0,
             cost: 0.0,
             stiffness: (0..start.len()).map(|i| base.damping * scale * base.entry(i, i)).collect(),
         }
@@ -215,15 +217,18 @@ impl<'a> Search<'a> {
 
     /// Minimises over the non-zero variables as they stand, and returns the gain.
     fn descend_face(&mut self, objective: &Objective, face: &[usize]) -> Option<f64> {
-        let (size, side, (matrix, mut damped, diagonal)) = (face.len(), objective.columns + 1, self.factored(face)?);
-        let faint = diagonal * (RESOLVED * self.base.noise);
+        let (size, side, (matrix, mut damped, diagonal)) =
+            (face.len(), objective.columns + 1, self.factored(face)?);
         // A column that every class of a softmax uses is flat along their common shift, which is settled apart.
         let outputs = objective.outputs();
         let is_shift = |i: usize| {
             outputs > 1 && (1..outputs).all(|k| i >= k * side && face.binary_search(&(i - k * side)).is_ok())
         };
-        let pivots = damped.cholesky.pivots().into_iter().enumerate();
-        damped.unresolved = pivots.filter(|&(a, pivot)| pivot < faint[a] && !is_shift(face[a])).collect();
+        let pivots = damped.cholesky.pivots().into_iter().enumerate().filter(|&(a, _)| !is_shift(face[a]));
+        damped.unresolved = pivots.collect();
+        self.flattest =
+            damped.unresolved.iter().fold(1.0, |least, &(a, pivot)| (pivot / diagonal[a]).min(least));
+        damped.unresolved.retain(|&(a, pivot)| pivot < RESOLVED * self.base.noise * diagonal[a]);
         self.overstatement = damped.overstatement(|a| objective.ridge[face[a] % side]);
         let (at, signs): (Vec<f64>, Vec<f64>) =
             face.iter().map(|&i| (self.at[i], self.lasso[i].copysign(self.at[i]))).unzip();

@@ -94,5 +94,12 @@ pub(super) fn step(
     objective.constrain(&mut direction);
     let fall = |i: usize| gradient[i] * moves[i] + search.lasso[i] * (search.at[i].abs() - start[i].abs());
     let decrement = -(0..moves.len()).filter(|&i| moves[i] != 0.0).map(fall).sum::<f64>();
-    Step { direction, decrement, overstatement: search.overstatement, cost: search.cost, is_exact }
+    Step {
+        direction,
+        decrement,
+        overstatement: search.overstatement,
+        cost: search.cost,
+        is_exact,
+        flattest: search.flattest,
+    }
 }

@@ -32,7 +32,7 @@ pub(in crate::solver::linear) struct Quadratic {
 }
 
 /// The most times that a column's offset may multiply its curvature within a part.
-const MOST_DROWNING: f64 = 1e9;
+const MOST_DROWNING: f64 = 1e4;
 
 /// Takes a Hessian over [c, w] to one over u, and returns the [`Quadratic::offsets`] that it lacks.
 fn at_anchor(matrix: &mut Array2<f64>, reach: &[f64]) -> Vec<Vec<f64>> {
@@ -43,7 +43,12 @@ fn at_anchor(matrix: &mut Array2<f64>, reach: &[f64]) -> Vec<Vec<f64>> {
         let pivot = matrix[[k * side; 2]];
         if pivot > 1e-14 * own[k * side] {
             term.assign(&(&matrix.row(k * side) / pivot.sqrt()));
-            add_product(matrix.view_mut(), -1.0, term.view().insert_axis(Axis(1)), term.view().insert_axis(Axis(0)));
+            add_product(
+                matrix.view_mut(),
+                -1.0,
+                term.view().insert_axis(Axis(1)),
+                term.view().insert_axis(Axis(0)),
+            );
         }
         matrix.row_mut(k * side).fill(0.0);
         matrix.column_mut(k * side).fill(0.0);
@@ -55,7 +60,12 @@ fn at_anchor(matrix: &mut Array2<f64>, reach: &[f64]) -> Vec<Vec<f64>> {
     let drowning = (terms.pow2().sum_axis(Axis(0)) / own).fold(0.0, |most: f64, &times| most.max(times));
     let kept = (MOST_DROWNING / drowning).min(1.0);
     add_product(matrix.view_mut(), kept, terms.t(), terms.view());
-    terms.rows().into_iter().filter(|_| kept < 1.0).map(|term| (&term * (1.0 - kept).sqrt()).to_vec()).collect()
+    terms
+        .rows()
+        .into_iter()
+        .filter(|_| kept < 1.0)
+        .map(|term| (&term * (1.0 - kept).sqrt()).to_vec())
+        .collect()
 }
 
 impl Quadratic {

@@ -15,7 +15,7 @@ const INTERCEPT_CURVATURE: f64 = 0.01;
 /// The furthest that a decision value can move to any effect: e⁻⁵⁰ is lost in rounding.
 const LONGEST_MOVE: f64 = 50.0;
 /// An estimate grants a coefficient this share of the curvature that its column's typical rows give it.
-const TYPICAL_CURVATURE: f64 = 1e-5;
+pub(super) const TYPICAL_CURVATURE: f64 = 1e-5;
 /// Under a lasso λ it also grants this many times λ²/F, as a loss that balances λ curves even along its tail.
 const LASSO_CURVATURE: f64 = 100.0;
 /// Stands for no curvature, and can be divided by.

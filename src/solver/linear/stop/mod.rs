@@ -22,7 +22,7 @@ pub(super) use separation::is_long;
 use super::objective::{Objective, Point};
 use super::problem::Problem;
 use super::survey::Survey;
-use crate::vector::{add_scaled, difference, dot};
+use crate::vector::{difference, dot};
 use crate::watch::Standing;
 
 /// The share of the tolerance that a bound may use. The rest is for the rounding of the objective and the coefficients.
@@ -144,6 +144,8 @@ pub(super) struct Clues {
     /// Whether a better kind of Hessian could show a direction that this one hides.
     pub may_see_more: bool,
     pub is_dense: bool,
+    /// The least pivot of an L1 model's Hessian, as a share of its diagonal entry.
+    pub flattest: f64,
     pub iterations: usize,
 }
 
@@ -158,7 +160,10 @@ pub(super) enum Ruling {
 pub(super) struct Referee {
     gauge: Gauge,
     tolerance: f64,
-    /// Whether an estimate will do at once: the user is in a hurry, or the proof would need twice the digits.
+    is_loose: bool,
+    /// Whether it has a lasso and no ridge, so that a proof needs twice the digits.
+    is_lasso: bool,
+    /// Whether an estimate will do at once.
     takes_estimate: bool,
     /// The iteration since which the estimate has been within the tolerance.
     estimated_since: Option<usize>,
@@ -173,7 +178,9 @@ impl Referee {
         Self {
             gauge: Gauge::new(objective, survey),
             tolerance: problem.tolerance,
-            takes_estimate: problem.is_loose() || (problem.l1 > 0.0 && problem.l2 == 0.0),
+            is_loose: problem.is_loose(),
+            is_lasso: problem.l1 > 0.0 && problem.l2 == 0.0,
+            takes_estimate: false,
             estimated_since: None,
             proved: f64::INFINITY,
             estimated: f64::INFINITY,
@@ -191,6 +198,7 @@ impl Referee {
         let (goal, predicted) = (self.goal(point.value), PREDICTION_MARGIN * clues.decrement.abs());
         (self.value, self.proved) = (point.value, correction + self.gauge.proved(objective, point));
         self.estimated = self.proved;
+        self.takes_estimate = self.is_loose || (self.is_lasso && clues.flattest >= gap::TYPICAL_CURVATURE);
         if self.proved <= goal {
             return Ruling::Over(self.last_word());
         }
@@ -214,13 +222,19 @@ impl Referee {
     ///
     /// A huge cell can make a slope jump across zero between neighbouring floats. Any mixture of the two tangents lies
     /// below the loss too, and the best one is level.
-    pub fn rule_between(&mut self, objective: &Objective, point: &Point, probe: &Point, clues: Clues) -> Ruling {
+    pub fn rule_between(
+        &mut self,
+        objective: &Objective,
+        point: &Point,
+        probe: &Point,
+        clues: Clues,
+    ) -> Ruling {
         let change = difference(&probe.gradient, &point.gradient);
         let sag = dot(&change, &difference(&probe.theta, &point.theta)).abs();
         let mixed = |share: f64| {
-            let mut mixed = point.clone();
-            add_scaled(&mut mixed.gradient, share, &change);
-            mixed
+            let slopes =
+                point.gradient.iter().zip(&probe.gradient).map(|(a, b)| (1.0 - share) * a + share * b);
+            Point { theta: point.theta.clone(), value: point.value, gradient: slopes.collect() }
         };
         let gap = |share: f64| share * sag + self.gauge.estimated(objective, &mixed(share));
         // Shares can be tiny, so the search is over their logarithm.

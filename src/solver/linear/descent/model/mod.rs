@@ -1,5 +1,7 @@
 //! One model's way to its optimum, as a state machine that says which pass it needs next.
 
+mod ending;
+
 use super::line::{Line, Verdict};
 use super::metric::Metric;
 use super::pace::{Advice, Pace};
@@ -8,22 +10,14 @@ use crate::real::Precision;
 use crate::solver::linear::context::Context;
 use crate::solver::linear::cost::{self, Form, Ladder, Rung};
 use crate::solver::linear::hessian::factor::Grade;
-use crate::solver::linear::hessian::history::{History, Rescale, Step};
+use crate::solver::linear::hessian::history::{History, Rescale};
 use crate::solver::linear::objective::{Objective, Point};
 use crate::solver::linear::problem::Problem;
-use crate::solver::linear::stop::{Clues, Ending, Referee, Ruling, SampleProof, is_long};
+use crate::solver::linear::stop::{Ending, Referee, Ruling, SampleProof};
 use crate::vector::difference;
 
-/// As shares of the objective: the least decrement that `f32` gradients resolve, and that at which a model with no
-/// penalty has settled enough to be examined for separation.
-const SINGLE_RESOLUTION: f64 = 1e-12;
-const SETTLED: f64 = 1e-9;
-/// Where rounding may overstate a curvature this many times, more precision is cheaper than more iterations.
-const MOST_OVERSTATEMENT: f64 = 1e3;
+/// A sample is not worth more steps than this.
 const MOST_SAMPLE_STEPS: usize = 60;
-/// Rounds of a [`SampleProof`], and the factor by which the decrement must fall before another proof or examination.
-const MOST_PROOF_ROUNDS: usize = 30;
-const NEXT_TRY: f64 = 30.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
@@ -111,7 +105,7 @@ impl<'a> Descent<'a> {
             sample_rows: None,
             damping: 0.0,
             proof_below: f64::INFINITY,
-            examine_below: if objective.unpenalised && !problem.is_loose() { SETTLED } else { 0.0 },
+            examine_below: if objective.unpenalised && !problem.is_loose() { ending::SETTLED } else { 0.0 },
             examined: Vec::new(),
             hands_over: hands_over && objective.has_margin(),
             objective,
@@ -148,6 +142,17 @@ impl<'a> Descent<'a> {
         }
         self.grade = Grade::Double;
         self.restart()
+    }
+
+    pub fn outlier_columns(&self) -> Vec<usize> {
+        if self.rung().form.is_dense() {
+            return Vec::new();
+        }
+        cost::outlier_columns(&self.context.survey, &self.objective, self.iterations)
+    }
+
+    fn outliers(&self) -> &[usize] {
+        self.metric.as_ref().map_or(&[], Metric::outliers)
     }
 
     fn next_rung(&self) -> Option<Rung> {
@@ -191,12 +196,14 @@ impl<'a> Descent<'a> {
 
     /// Takes the Hessian at `point`, which `make` may fail to factor.
     pub fn take_curvature(&mut self, make: impl FnOnce(&Self) -> Option<Metric>) {
+        let had = self.outliers().len();
         self.metric = None;
         self.metric = make(self);
         self.pace.pay_for_hessian(self.rung().cost);
         // The cruder a Hessian, the more the recent steps still add to it.
         self.history.keep(match self.rung().form {
             Form::Diagonal => usize::MAX,
+            _ if self.outliers().len() > had => 0,
             _ if self.is_unresolved => usize::MAX,
             Form::ClassRows => 6,
             _ => 0,
@@ -204,28 +211,12 @@ impl<'a> Descent<'a> {
         self.need = if self.metric.is_some() { self.plan() } else { self.recover() };
     }
 
-    /// Whether its step in `trial`, or its way since the last examination, separates some rows.
-    pub fn examine(&mut self) -> crate::Result<Option<Ending>> {
-        let Self { context, objective, point, trial, examined, .. } = self;
-        let mut way = point.theta.clone();
-        let before = std::mem::replace(examined, point.theta.clone());
-        way.iter_mut().zip(before).for_each(|(way, before)| *way -= before);
-        let values = |thetas: &[Vec<f64>]| {
-            let models = Vec::from_iter(thetas.iter().map(|theta| (&*objective, &theta[..])));
-            Ok(context.passes.in_double().gradient(context.batch(&models))?.loss)
-        };
-        Ending::if_partly_separated(objective, &context.survey, point, [std::mem::take(trial), way], values)
-    }
-
-    pub fn take_examination(&mut self, separable: Option<Ending>) {
-        self.need = if separable.is_some() { self.end(separable) } else { self.plan() };
-    }
-
     fn search(&mut self, mut line: Line, new: Point) -> Need {
         let is_stuck = self.pace.is_idle() || line.failures > 2;
         if is_stuck && self.grade == Grade::Double && self.rung().is_exact() && self.sample_rows.is_none() {
             let clues = self.clues(&line.step);
-            if let Ruling::Over(ending) = self.referee.rule_between(&self.objective, &self.point, &new, clues) {
+            if let Ruling::Over(ending) = self.referee.rule_between(&self.objective, &self.point, &new, clues)
+            {
                 return self.end(Some(ending));
             }
         }
@@ -243,8 +234,10 @@ impl<'a> Descent<'a> {
             Verdict::Retry => self.follow(line),
             Verdict::Accept => {
                 let (old, length) = (&self.point, line.length);
-                self.history
-                    .push(difference(&new.theta, &old.theta), difference(&new.gradient, &old.gradient));
+                let [mut step, mut change] =
+                    [difference(&new.theta, &old.theta), difference(&new.gradient, &old.gradient)];
+                self.outliers().iter().for_each(|&i| (step[i], change[i]) = (0.0, 0.0));
+                self.history.push(step, change);
                 self.history.keep(if self.rung().form == Form::ClassRows { 10 } else { usize::MAX });
                 (self.point, self.unmoved, self.iterations) = (new, false, self.iterations + 1);
                 self.pace.note_fall(self.objective.balance(&mut self.point) - line.change, length);
@@ -310,7 +303,8 @@ impl<'a> Descent<'a> {
             return self.recover();
         }
         step.decrement = step.decrement.abs();
-        self.is_unresolved = self.grade == Grade::Double && step.overstatement > 1.0 && self.objective.is_smooth();
+        self.is_unresolved =
+            self.grade == Grade::Double && step.overstatement > 1.0 && self.objective.is_smooth();
         if self.damping > 0.0 && 4.0 * step.decrement <= goal {
             // Only an undamped decrement says how far the optimum is.
             self.damping = if self.damping > 1e-12 { self.damping / 100.0 } else { 0.0 };
@@ -334,117 +328,9 @@ impl<'a> Descent<'a> {
             Advice::Climb => self.climb(|_| true),
             Advice::Refresh => Need::Curvature,
             Advice::Keep if self.pace.has_stalled(rung.form) => self.recover(),
+            // The curvature of a huge cell's row changes with every step.
+            Advice::Keep if self.pace.has_moved() && !self.outlier_columns().is_empty() => Need::Curvature,
             Advice::Keep => self.follow(Line::new(step)),
         }
-    }
-
-    /// An L1 term moves the classes of a softmax together, along directions that only the joint Hessian knows.
-    fn sees_all(&self) -> impl Fn(&Rung) -> bool + use<> {
-        let least = if self.objective.is_smooth() { Form::Blocks } else { Form::Joint };
-        move |rung| rung.form >= least
-    }
-
-    fn may_see_more(&self) -> bool {
-        !self.problem.is_loose() && !self.sees_all()(&self.rung()) && self.sees_all()(&self.ladder.top())
-    }
-
-    fn clues(&self, step: &Step) -> Clues {
-        let is_dense = self.rung().form.is_dense();
-        Clues {
-            decrement: if step.is_exact && self.damping == 0.0 { step.decrement } else { f64::INFINITY },
-            recent_fall: if is_dense { 0.0 } else { self.pace.recent_fall() },
-            may_see_more: self.may_see_more(),
-            is_dense,
-            iterations: self.iterations,
-        }
-    }
-
-    /// Puts a point on all rows to the referee. Gives the gap that is left to steps, or what is needed instead.
-    fn consult(&mut self, step: &Step, goal: f64) -> Result<f64, Need> {
-        let (rung, value, is_single) = (self.rung(), self.point.value, self.grade == Grade::Single);
-        let is_late = step.decrement <= 4.0 * goal || self.iterations >= 20;
-        if is_single && is_late && step.overstatement > MOST_OVERSTATEMENT && !self.problem.is_loose() {
-            // A sample can be singular where all rows are not.
-            let has_more = rung.on_sample && self.ladder.next().is_some();
-            return Err(if has_more { self.climb(|_| true) } else { self.promote(false) });
-        }
-        if step.decrement < self.examine_below * value {
-            return Err(self.prepare_examination(step));
-        }
-        let clues = self.clues(step);
-        match self.referee.rule(&self.objective, &self.point, 0.0, clues) {
-            // A short step leaves coefficients just short of zero.
-            Ruling::Over(_) if self.pace.was_short && !self.objective.is_smooth() => {}
-            // With no exact Hessian, rows far down a tail only show by where a second descent leaves them.
-            Ruling::Over(_) if self.examine_below > 0.0 && !self.ladder.top().is_exact() => {
-                (self.examined, self.examine_below) = (self.point.theta.clone(), 0.0);
-                self.point.theta.iter_mut().for_each(|theta| *theta /= 2.0);
-                self.history = History::default();
-                return Err(self.restart());
-            }
-            Ruling::Over(ending) => return Err(self.end(Some(ending))),
-            Ruling::NeedsHessian => return Err(self.climb(self.sees_all())),
-            Ruling::GoOn => {}
-        }
-        let is_slow = || cost::margin_is_cheaper(&self.objective, value, self.iterations, self.pace.spent);
-        if self.iterations >= self.problem.most_iterations || (self.hands_over && is_slow()) {
-            return Err(self.end(Some(self.referee.interrupt())));
-        }
-        let (gap, sample) = (self.referee.gap(), self.context.survey.sample.as_ref());
-        let helps = |inflation: &f64| rung.form.is_dense() || *inflation >= 8.0;
-        let inflation =
-            sample.map(|sample| sample.inflation).filter(helps).filter(|_| !self.objective.unpenalised);
-        let sampled_gap = inflation.map_or(f64::INFINITY, |inflation| 0.55 * inflation * step.decrement);
-        if sampled_gap <= goal && gap > goal && step.decrement < self.proof_below && !self.pace.was_short {
-            let mut proof = SampleProof::new(inflation.unwrap_or(1.0), &self.point);
-            proof.advance(step.direction.clone());
-            (self.trial, self.proof_below) = (proof.trial(&self.point), step.decrement / NEXT_TRY);
-            self.task = Task::Proof(proof, f64::INFINITY, 0);
-            return Err(Need::SampleGradient(step.decrement * goal / gap < SINGLE_RESOLUTION * value));
-        }
-        if is_single && step.decrement <= SINGLE_RESOLUTION * value {
-            return Err(self.promote(true));
-        }
-        Ok(if sampled_gap > goal { gap.min(sampled_gap) } else { gap })
-    }
-
-    /// The examination needs an `f64` step on the best Hessian, taken here.
-    fn prepare_examination(&mut self, step: &Step) -> Need {
-        let top = self.ladder.top();
-        if self.grade == Grade::Single {
-            self.promote(false)
-        } else if top.is_exact() && !self.rung().is_exact() {
-            self.climb(Rung::is_exact)
-        } else if top.is_exact() && (self.pace.has_moved() || self.grade == Grade::Rough) {
-            self.grade = Grade::Double;
-            Need::Curvature
-        } else {
-            let is_clear = top.is_exact() && !is_long(&self.objective, &self.context.survey, &step.direction);
-            self.examine_below =
-                if is_clear { 0.0 } else { step.decrement / self.point.value / NEXT_TRY };
-            self.trial = step.direction.clone();
-            Need::Examination
-        }
-    }
-
-    /// One round of a proof, on the `sampled` objective. Descent goes on if it fails.
-    fn prove(&mut self, mut proof: SampleProof, sampled: Point, mut best: f64, rounds: usize) -> Need {
-        if let Some((spent, corrected, ahead)) = proof.take(&self.objective, &self.point, sampled) {
-            let metric = self.metric.as_ref().expect("a proof starts from a step");
-            let step = metric.step(&self.objective, &ahead, &proof.history, Rescale::Freely);
-            let clues = Clues { recent_fall: 0.0, ..self.clues(&step) };
-            if let Ruling::Over(ending) = self.referee.rule(&self.objective, &corrected, spent, clues) {
-                return self.end(Some(ending));
-            }
-            let is_hopeful = spent < 1.5 * self.referee.goal(self.point.value) && step.decrement < 3.0 * best;
-            if !(is_hopeful && step.is_finite() && rounds < MOST_PROOF_ROUNDS) {
-                return self.plan();
-            }
-            best = best.min(step.decrement);
-            proof.advance(step.direction);
-        }
-        self.trial = proof.trial(&self.point);
-        self.task = Task::Proof(proof, best, rounds + 1);
-        self.need
     }
 }
