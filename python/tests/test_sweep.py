@@ -8,6 +8,7 @@ from awkward import Case, case
 from eigenfit import PCA, LinearSVC, LogisticRegression
 from oracle import Unsolved
 from sweep import devices, optimum, verdict
+from threadpoolctl import threadpool_limits
 
 RIGHT = ("proved", "estimated", "separable")
 DEFAULTS = {
@@ -27,6 +28,7 @@ def logistic_labels(rng, x):
     return x @ rng.normal(size=x.shape[1]) + rng.logistic(size=len(x)) > 0
 
 
+@threadpool_limits.wrap(limits=1)
 def test_awkward_fits_reach_the_optimum(device):
     problems = [case(seed) for seed in range(200 if device == "cpu" else 60)]
     problems += [case(1, size) for size in ("span", "hundreds of columns", "class rows", "no Hessian")]

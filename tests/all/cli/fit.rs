@@ -169,7 +169,7 @@ fn a_tolerance_saves_passes_and_separation_names_its_column() {
     let folder = Folder::new();
     let passes = |flags: &str| {
         folder.run(&format!("fit digits.csv --target digit -C 1 --out model.json {flags}"));
-        let model: Value = serde_json::from_str(&folder.read("model.json")).unwrap();
+        let model: serde_json::Value = serde_json::from_str(&folder.read("model.json")).unwrap();
         model["model"]["classifier"]["whole"]["report"]["passes"].as_u64().unwrap()
     };
     assert!(passes("--tolerance 0.1") < passes("--tolerance 0"));

@@ -130,10 +130,10 @@ impl Block {
             match j {
                 // With no active row, only the intercept's own penalty curves c.
                 0 if value <= 0.0 => objective.ridge[side].max(1e-12 * objective.weight),
-                // A constant column moves c through the constraint, and so has the curvature of c. A proximal step
-                // finds that by itself.
+                // A constant column moves c through the constraint, and so has the curvature of c. With a penalty,
+                // that alone must decide among several such columns.
                 1.. if value <= 0.0 && objective.is_constrained() && objective.reach[j - 1] != 0.0 => {
-                    let share = if objective.is_smooth() { 1e-6 } else { 1e-20 };
+                    let share = if objective.unpenalised { 1e-6 } else { 1e-20 };
                     penalised.max(share * weight * objective.reach[j - 1].powi(2)).max(f64::MIN_POSITIVE)
                 }
                 _ if penalised > 0.0 => penalised,

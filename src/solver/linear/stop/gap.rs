@@ -49,6 +49,17 @@ impl Parameter {
     }
 }
 
+/// One output at a point.
+struct Output<'a> {
+    theta: &'a [f64],
+    gradient: &'a [f64],
+    /// What its intercept is granted.
+    curvature: f64,
+    /// Of its constraint, and how loosely the slopes determine that.
+    multiplier: f64,
+    give: f64,
+}
+
 /// Measures the gap of one model.
 pub(in crate::solver::linear) struct Gauge {
     parameters: Vec<Parameter>,
@@ -115,7 +126,7 @@ impl Gauge {
     /// For each column, the steepest slope that any output has along it, over its lasso.
     pub fn pulls(&self, objective: &Objective, point: &Point) -> Vec<f64> {
         let mut pulls = vec![0.0_f64; objective.columns];
-        for (gradient, multiplier, _) in self.outputs(objective, point).map(|(_, rest)| rest) {
+        for Output { gradient, multiplier, .. } in self.outputs(objective, point) {
             for ((pull, p), slope) in pulls.iter_mut().zip(&self.parameters).zip(&gradient[1..]) {
                 *pull = pull.max((slope - multiplier * p.normal).abs() / p.lasso);
             }
@@ -131,7 +142,7 @@ impl Gauge {
         mut gain: impl FnMut(&Parameter, f64, f64) -> f64,
     ) -> f64 {
         let mut total = 0.0;
-        for (theta, (gradient, multiplier, curvature)) in self.outputs(objective, point) {
+        for Output { theta, gradient, multiplier, curvature, .. } in self.outputs(objective, point) {
             let left = (gradient[0] - multiplier).abs();
             total += (0.5 * left * left / curvature).min(LONGEST_MOVE * left);
             for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
@@ -145,31 +156,23 @@ impl Gauge {
         total
     }
 
-    /// Each output's parameters; and its gradient, its constraint's multiplier and its intercept's curvature.
-    ///
     /// Any multiplier gives a bound. The slope of c is the obvious one, but its rounding would be multiplied by the
-    /// columns' offsets, so this one is fitted to all the slopes by least squares.
-    fn outputs<'a>(
-        &'a self,
-        objective: &'a Objective,
-        point: &'a Point,
-    ) -> impl Iterator<Item = (&'a [f64], (&'a [f64], f64, f64))> {
-        let stride = objective.stride();
-        let outputs = point.theta.chunks_exact(stride).zip(point.gradient.chunks_exact(stride));
+    /// columns' offsets, so these are fitted to all the slopes by least squares.
+    fn outputs<'a>(&self, objective: &Objective, point: &'a Point) -> Vec<Output<'a>> {
+        let (stride, count) = (objective.stride(), objective.outputs());
         let at_origin = || point.theta.iter().step_by(stride);
         let top = at_origin().fold(f64::MIN, |top, &c| top.max(c));
         let total: f64 = at_origin().map(|c| (c - top).exp()).sum();
-        outputs.zip(&objective.shares).map(move |((theta, gradient), &share)| {
-            let mut usual =
-                (objective.weight * share.min(1.0 - share)).min(point.value / objective.outputs() as f64);
-            if objective.outputs() > 1 {
+        let output = |((theta, gradient), &share): ((&'a [f64], &'a [f64]), &f64)| {
+            let mut usual = (objective.weight * share.min(1.0 - share)).min(point.value / count as f64);
+            if count > 1 {
                 // A class that huge cells set apart has no part in the objective: typical rows and its penalty show that.
                 let chance = (theta[0] - top).exp() / total;
                 usual = usual.min((objective.weight * chance * (1.0 - chance)).max(objective.penalty(theta)));
             }
             let curvature = (INTERCEPT_CURVATURE * usual).max(FLAT);
             if !objective.is_constrained() {
-                return (theta, (gradient, 0.0, curvature));
+                return Output { theta, gradient, curvature, multiplier: 0.0, give: 0.0 };
             }
             let (mut along, mut norm) = (gradient[0] / curvature, 1.0 / curvature);
             for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
@@ -179,8 +182,17 @@ impl Gauge {
                     norm += weight * p.normal;
                 }
             }
-            (theta, (gradient, along / norm, curvature))
-        })
+            Output { theta, gradient, curvature, multiplier: along / norm, give: 1.0 / norm }
+        };
+        let parts = point.theta.chunks_exact(stride).zip(point.gradient.chunks_exact(stride));
+        let mut outputs: Vec<_> = parts.zip(&objective.shares).map(output).collect();
+        if count > 1 && objective.is_constrained() {
+            // Nothing curves the classes' common shift, so no slope may be left along it.
+            let (sum, give) =
+                outputs.iter().fold((0.0, 0.0), |(sum, give), o| (sum + o.multiplier, give + o.give));
+            outputs.iter_mut().for_each(|output| output.multiplier -= sum * (output.give / give));
+        }
+        outputs
     }
 }
 

@@ -204,7 +204,7 @@ impl Referee {
         }
         let bounded = correction + self.gauge.estimated(objective, point);
         self.estimated = bounded.max(predicted).max(RECENT_MARGIN * clues.recent_fall);
-        if self.estimated.is_nan() || self.estimated > goal {
+        if bounded.is_nan() || self.estimated > goal {
             self.estimated_since = None;
             return Ruling::GoOn;
         }
