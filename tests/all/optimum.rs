@@ -1,7 +1,7 @@
 //! An independent judge of linear fits: the objectives as documented, and plain Newton steps from a given model.
 
 use eigenfit::FittedClassifier;
-use ndarray::{Array1, Array2, ArrayView2, Axis, aview1, concatenate, s};
+use ndarray::{Array1, Array2, ArrayView2, Axis, Zip, aview1, concatenate, s};
 
 /// An objective, in the terms of the documentation.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +85,9 @@ impl Objective<'_> {
     }
 
     /// The Newton step on the variables that are not held at zero, and its decrement.
-    fn step(&self, theta: &Array2<f64>) -> (Array2<f64>, f64) {
+    ///
+    /// If it `admits`, the one that pulls hardest may leave zero.
+    fn step(&self, theta: &Array2<f64>, admits: bool) -> (Array2<f64>, f64) {
         let ((outputs, side), rows) = (theta.dim(), self.rows(theta));
         let weighted =
             |of: &dyn Fn(usize) -> f64| Array1::from_shape_fn(rows.len(), |i| of(i) * self.weights[i]);
@@ -97,10 +99,12 @@ impl Objective<'_> {
                 hessian.slice_mut(s![k * side..(k + 1) * side, l * side..(l + 1) * side]).assign(&block);
             }
         }
+        let held = theta.iter().enumerate().filter(|&(i, &v)| admits && v == 0.0 && self.penalty(i).1 > 0.0);
+        let admitted = held.map(|(i, _)| i).max_by(|&a, &b| gradient[a].abs().total_cmp(&gradient[b].abs()));
         for (i, &v) in theta.iter().enumerate() {
             let (l2, l1) = self.penalty(i);
             hessian[[i, i]] = (hessian[[i, i]] + l2) * (1.0 + 1e-13) + 1e-200;
-            if v == 0.0 && l1 > 0.0 && gradient[i].abs() <= l1 {
+            if v == 0.0 && l1 > 0.0 && (gradient[i].abs() <= l1 || admitted != Some(i)) {
                 (gradient[i], hessian[[i, i]]) = (0.0, 1e200);
             } else {
                 gradient[i] += l2 * v + l1 * if v == 0.0 { -gradient[i].signum() } else { v.signum() };
@@ -144,17 +148,21 @@ pub fn judge(
     let found = objective.value(&theta);
     let mut best = found;
     for _ in 0..200 {
-        let (step, decrement) = objective.step(&theta);
-        if decrement.abs() < 1e-11 * best {
+        let mut steps = [false, true].into_iter().map(|admits| objective.step(&theta, admits));
+        let Some((step, _)) =
+            steps.find(|(_, decrement)| decrement.is_nan() || decrement.abs() > 1e-11 * best)
+        else {
             return (found, found / best - 1.0);
-        }
-        let trials = (0..30).map(|halvings| {
-            let mut trial = &theta - &(&step * 0.25f64.powi(halvings));
-            // A step that takes a coefficient across the L1 term's kink leaves it there.
-            let pairs =
-                trial.iter_mut().zip(&theta).enumerate().filter(|(i, _)| objective.penalty(*i).1 > 0.0);
-            pairs.for_each(|(_, (new, old))| *new *= f64::from(*new * old >= 0.0));
-            trial
+        };
+        // The step ends where the first coefficient reaches the L1 term's kink.
+        let kinks = theta.iter().zip(&step).enumerate().filter(|(i, _)| objective.penalty(*i).1 > 0.0);
+        let kinks = kinks.map(|(_, (v, d))| v / d).filter(|&length| length > 0.0);
+        let longest = kinks.fold(1.0, f64::min);
+        let trials = (0..30).map(|quarterings| {
+            let length = longest * 0.25f64.powi(quarterings);
+            Zip::from(&theta)
+                .and(&step)
+                .map_collect(|v, d| if v / d == length { 0.0 } else { v - length * d })
         });
         let mut trials = trials.map(|trial| (objective.value(&trial), trial));
         let Some((value, trial)) = trials.find(|(value, _)| *value < best * (1.0 + 1e-13)) else { break };

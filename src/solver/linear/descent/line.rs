@@ -68,6 +68,10 @@ impl Line {
     pub fn judge(&mut self, objective: &Objective, from: &Point, to: &Point, noise: f64) -> Verdict {
         let (probe, decrement) = (self.probe(objective, from, to, noise), self.step.decrement);
         self.change = probe.change;
+        // A kink can be too near to stop short of. Just past it the objective is no worse, and the Hessian sees it.
+        if self.length < 1e-6 && (0.0..=1e-14 * from.value).contains(&probe.change) && probe.slope > 0.0 {
+            return Verdict::Accept;
+        }
         let previous = self.long;
         if probe.change > -1e-4 * probe.length * decrement {
             self.saturated = previous.is_some_and(|long| probe.slope > 0.7 * long.slope);
