@@ -182,7 +182,9 @@ def main() -> None:
         race_on_cpu(arguments)
     import gpu_race
 
-    if arguments.gpu or (not (arguments.beyond or arguments.drawn or arguments.probes) and gpu_race.has_card()):
+    if arguments.gpu or (
+        not (arguments.beyond or arguments.drawn or arguments.probes) and gpu_race.has_card()
+    ):
         gpu_race.race(arguments.scale, arguments.only)
 
 

@@ -195,7 +195,9 @@ def probes() -> list[Workload]:
         """The peer runs to a tolerance at which it is still less accurate than our promise."""
         peer = linear_model.LogisticRegression(C=c, tol=peers, max_iter=100 if peers == 1e-4 else 10_000)
         model = eigenfit.LogisticRegression(C=c, tol=ours)
-        race = classifier(glosses(16_000, 300), model, {"scikit-learn": peer}, None, c=c, hinge=False, l1=False)
+        race = classifier(
+            glosses(16_000, 300), model, {"scikit-learn": peer}, None, c=c, hinge=False, l1=False
+        )
         return replace(race, promise=ours if ours > 1e-4 else race.promise)
 
     def search() -> Race:

@@ -38,7 +38,10 @@ pub(crate) fn dot<T: Real>(a: &[T], b: &[T]) -> T {
             }
         }
         for half in (0..N.ilog2()).rev().map(|power| 1 << power) {
-            (0..half).for_each(|i| lanes[i] = lanes[i] + lanes[i + half]);
+            for i in 0..half {
+                let upper = lanes[i + half];
+                lanes[i] += upper;
+            }
         }
         a_rest.iter().zip(b_rest).fold(lanes[0], |sum, (&a, &b)| sum + a * b)
     }

@@ -58,7 +58,9 @@ class Classifier(Estimator):
             balanced=self.class_weight == "balanced",
             class_weights=_labels.class_weights(self.class_weight, classes),
             tolerance=min(float(self.tol), 1e300) if self.tol > DEFAULT_TOL else 0.0,
-            most_iterations=limit if limit < self._default_max_iter else min(max(limit, MOST_ITERATIONS), 2**31),
+            most_iterations=limit
+            if limit < self._default_max_iter
+            else min(max(limit, MOST_ITERATIONS), 2**31),
         )
 
     def _solve(self, X: Any, y: Any, sample_weight: Any) -> Self:

@@ -6,7 +6,8 @@ import eigenfit
 import numpy as np
 from oracle import Objective
 
-# Rows, distinct columns, classes, and the columns that repeating them makes: on both sides of the solver's thresholds.
+# The share of the seeds; then ranges, which straddle the solver's thresholds, of the rows, the distinct
+# columns, the classes, and the columns after repeating.
 SIZES = {
     "small": (0.73, (12, 600), (1, 30), (2, 5), None),
     "many classes": (0.07, (150, 1200), (1, 6), (8, 50), None),
@@ -55,7 +56,9 @@ class Case:
     def value(self, model, objectives):
         """The sum of the objectives at a fitted model's `coef_` and `intercept_`."""
         total, (_, first, copies) = 0.0, np.unique(self.source, return_index=True, return_counts=True)
-        parts = zip(np.split(model.coef_, len(objectives)), np.split(model.intercept_, len(objectives)), strict=True)
+        parts = zip(
+            np.split(model.coef_, len(objectives)), np.split(model.intercept_, len(objectives)), strict=True
+        )
         for objective, (coef, intercept) in zip(objectives, parts, strict=True):
             summed = np.add.reduceat(coef.astype(np.longdouble), first, axis=1)
             uneven = (objective.ridge * copies)[self.source] * (coef - (summed / copies)[:, self.source]) ** 2
@@ -118,9 +121,16 @@ def case(seed, size=None):
     # An L1 term on many copies of a column takes seconds.
     l1_chance = 0.3 if repeated is None else 0.04
     c = 10 ** rng.choice([0, rng.uniform(-3, 3), rng.uniform(-8, 8)])
-    settings = {"C": c, "fit_intercept": not has("no intercept"), "class_weight": "balanced" if has("balanced") else None}
+    settings = {
+        "C": c,
+        "fit_intercept": not has("no intercept"),
+        "class_weight": "balanced" if has("balanced") else None,
+    }
     if is_svc:
-        settings |= {"penalty": "l1" if has("L1", l1_chance) else "l2", "intercept_scaling": rng.choice([1.0, 1.0, 100.0])}
+        settings |= {
+            "penalty": "l1" if has("L1", l1_chance) else "l2",
+            "intercept_scaling": rng.choice([1.0, 1.0, 100.0]),
+        }
     elif n * classes < 12_000 and has("no penalty", 0.1):
         settings |= {"C": np.inf, "l1_ratio": 0.0}
     else:
@@ -129,7 +139,9 @@ def case(seed, size=None):
             settings |= {"solver": "liblinear", "intercept_scaling": 1.0}
 
     x = _columns(rng, n, d, has)
-    scores = x @ rng.normal(size=(d, classes)) / np.sqrt(d) * 2 + has("rare class") * np.linspace(0, 5, classes)
+    scores = x @ rng.normal(size=(d, classes)) / np.sqrt(d) * 2 + has("rare class") * np.linspace(
+        0, 5, classes
+    )
     y = (scores + rng.gumbel(size=(n, classes)) * (not has("separable"))).argmax(axis=1)
     y[:2] = y[:2] if len(set(y)) > 1 else [0, 1]
     y = np.unique(y, return_inverse=True)[1]
@@ -141,5 +153,6 @@ def case(seed, size=None):
     source = np.arange(d) if repeated is None else np.sort(np.arange(_between(rng, *repeated)) % d)
     x = np.asarray(x[:, source], np.float32 if has("f32", 0.4) else np.float64, order=rng.choice(["C", "F"]))
     kind = eigenfit.LinearSVC if is_svc else eigenfit.LogisticRegression
-    name = f"{seed}: {size or drawn}, {kind.__name__} C={settings['C']:.3g} {x.shape} × {y.max() + 1}, {', '.join(traits)}"
+    model = f"{kind.__name__} C={settings['C']:.3g} {x.shape} × {y.max() + 1}"
+    name = ", ".join([f"{seed}: {size or drawn}", model, *traits])
     return Case(name, kind, settings, x, y, weights, source)

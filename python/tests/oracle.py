@@ -1,7 +1,8 @@
 """An independent solver of the classifiers' objectives, in NumPy: exact Newton steps along a barrier path.
 
-The hinge and the L1 term are smoothed by log barriers of weight tau, which move the optimum by at most tau for each
-term. Parameters are [c, w, b] for each output, with c the decision value at the columns' medians and b that at 0.
+The hinge and the L1 term are smoothed by log barriers of weight tau, which move the optimum by at most tau
+for each term. Parameters are [c, w, b] for each output, with c the decision value at the columns' medians and
+b that at 0.
 """
 
 from dataclasses import dataclass
@@ -91,7 +92,9 @@ class Objective:
         if self.loss == "hinge":
             rows = (design * np.sqrt(second))[:, None]
         else:
-            mixing = np.sqrt(second * self.weights[:, None])[:, :, None] * (np.eye(self.outputs) - second[:, None])
+            mixing = np.sqrt(second * self.weights[:, None])[:, :, None] * (
+                np.eye(self.outputs) - second[:, None]
+            )
             rows = np.einsum("ikl,ij->iklj", mixing, design).reshape(-1, *bend.shape)
             bend[:, 0] = 1e-15 * (rows[:, :, 0] ** 2).sum(axis=0) + 1e-100
         return np.r_[rows, np.diag(np.sqrt(bend.ravel())).reshape(-1, *bend.shape)]
@@ -125,7 +128,9 @@ class Objective:
             factor, failed = linalg.lapack.dpotrf(flat)
             if not failed:
                 break
-        if self.loss == "hinge" or (self.loss == "softmax" and self.has_huge_cell and self.ridges[1] + self.lasso):
+        if self.loss == "hinge" or (
+            self.loss == "softmax" and self.has_huge_cell and self.ridges[1] + self.lasso
+        ):
             # Such a Hessian is beyond float64, but its square root is not.
             root = self.root(second, bend)
             for output, (pivot, lean) in zip(root.swapaxes(0, 1), leans, strict=False):
@@ -178,7 +183,9 @@ class Objective:
             if decrement > 0:
                 step *= self.length(theta, z, step, tau, decrement)
                 # Rounding in a huge cell's row can spoil the slopes.
-                while not self.user_value(theta + step) <= value * (1 + 1e-6) + 10 * terms * tau and step.any():
+                while (
+                    not self.user_value(theta + step) <= value * (1 + 1e-6) + 10 * terms * tau and step.any()
+                ):
                     step = np.nan_to_num(step) / 16
                 theta = theta + step
             if self.intercept != "free":

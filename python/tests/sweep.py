@@ -1,4 +1,4 @@
-"""Holds awkward fits against the oracle. `python sweep.py 0 10000` runs those seeds on the CPU and the GPU."""
+"""Holds awkward fits against the oracle. `python sweep.py 0 10000` runs those seeds on both devices."""
 
 import sys
 import warnings
@@ -31,7 +31,10 @@ def verdict(problem, device, least):
         model = problem.estimator(device).fit(problem.x, problem.y, problem.weights)
     said = str(caught[0].message) if caught else ""
     if least is None:
-        return "separable" if "separable" in said else "warning" if said else "miss", f"no optimum exists. {said}"
+        return (
+            "separable" if "separable" in said else "warning" if said else "miss",
+            f"no optimum exists. {said}",
+        )
     excess = problem.value(model, problem.objectives()) / least - 1
     if excess < -10 * ACCURACY:
         raise Unsolved(f"the fit is {-excess:.1e} below the oracle")

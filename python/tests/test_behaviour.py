@@ -23,7 +23,9 @@ from sklearn.model_selection import cross_val_score
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
 
-@pytest.mark.parametrize("params", [{}, {"tol": 1e-9, "max_iter": 200}, {"solver": "saga", "warm_start": True}])
+@pytest.mark.parametrize(
+    "params", [{}, {"tol": 1e-9, "max_iter": 200}, {"solver": "saga", "warm_start": True}]
+)
 def test_unscaled_data_reaches_the_optimum(params):
     X, y = load_breast_cancer(return_X_y=True)
     model = LogisticRegression(**params).fit(X, y)
@@ -208,4 +210,6 @@ for model, rows in [(eigenfit.PCA(), tall), (eigenfit.LogisticRegression(), X)]:
         print("refused")
 """
     env = os.environ | {"OMP_NUM_THREADS": "2"}
-    assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["refused"] * 2
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["refused"] * 2
+    )

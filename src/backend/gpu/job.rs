@@ -286,6 +286,11 @@ impl Totals<'_> {
     #[inline]
     pub fn get(&self, total: Total, item: usize, index: usize) -> f64 {
         let start = total.offset / 4 + (item * total.size + index / 4) * total.slots * 8;
-        self.0[start..start + total.slots * 8].chunks_exact(4).map(|vec| f64::from(vec[index % 4])).sum()
+        self.0[start..start + total.slots * 8]
+            .as_chunks::<4>()
+            .0
+            .iter()
+            .map(|vec| f64::from(vec[index % 4]))
+            .sum()
     }
 }

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | the problem | [`problem`] poses it, [`survey`] looks at X, and [`objective`] gives F in the solver's coordinates |
 //! | the choice of route | [`route`], by the costs in [`cost`] |
-//! | the main method | [`descent`], on a [`hessian`], with [`proximal`] steps for an L1 term |
+//! | the main method | [`descent`], on a [`hessian`] and a [`history`], with [`proximal`] steps for an L1 term |
 //! | methods that shrink the problem | [`working`] to some columns, [`span`] to the rows' span, [`margin`] to some rows |
 //! | the end | [`stop`], which alone can declare an optimum |
 
@@ -14,6 +14,7 @@ mod context;
 mod cost;
 mod descent;
 mod hessian;
+mod history;
 mod margin;
 mod objective;
 mod problem;

@@ -9,7 +9,7 @@ use crate::table::cell::{Notation, is_gap, is_missing, parse_with, tidy};
 use crate::table::store::{Column, Finder, Kind};
 
 /// In order of preference.
-const DELIMITERS: [u8; 4] = [b'\t', b';', b'|', b','];
+const DELIMITERS: [u8; 4] = *b"\t;|,";
 /// The sample is this many records, or fewer if they are long.
 const SAMPLE_RECORDS: usize = 1000;
 const SAMPLE_BYTES: usize = 1 << 17;

@@ -74,8 +74,7 @@ struct Block {
 }
 
 fn cell(text: &str, column: &Column, words: &mut Words) -> f64 {
-    let number =
-        Some(text).filter(|_| column.kind == Kind::Number).and_then(|text| column.notation.parse(text));
+    let number = (column.kind == Kind::Number).then_some(text).and_then(|text| column.notation.parse(text));
     number.filter(|&value| !loses_digits(text.as_bytes(), value)).unwrap_or_else(|| words.cell(text))
 }
 

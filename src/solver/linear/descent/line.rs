@@ -3,7 +3,7 @@
 //! A full step is nearly always taken. It fails when it crosses a kink that the Hessian did not see: rows that enter
 //! the hinge, or an outlier that changes sides. The next point then has to lie at the kink, not short of it.
 
-use crate::solver::linear::hessian::history::Step;
+use crate::solver::linear::history::Step;
 use crate::solver::linear::objective::{Objective, Point};
 use crate::vector::{difference, dot};
 

@@ -7,7 +7,7 @@ use crate::solver::linear::context::Context;
 use crate::solver::linear::cost::Form;
 use crate::solver::linear::hessian::blocks;
 use crate::solver::linear::hessian::factor::Grade;
-use crate::solver::linear::hessian::history::{History, Rescale};
+use crate::solver::linear::history::{History, Rescale};
 use crate::solver::linear::stop::{Clues, Ending, Ruling};
 
 const MOST_HESSIANS: usize = 4;

@@ -3,6 +3,5 @@
 pub(super) mod blocks;
 pub(super) mod class_rows;
 pub(super) mod factor;
-pub(super) mod history;
 pub(super) mod outliers;
 pub(super) mod sketch;

@@ -9,7 +9,7 @@ mod quadratic;
 
 use self::lasso::Search;
 pub(super) use self::quadratic::Quadratic;
-use super::hessian::history::{History, Rescale, Step};
+use super::history::{History, Rescale, Step};
 use super::objective::{Objective, Point};
 use super::problem::Intercept;
 use crate::vector::{add_scaled, difference, dot};

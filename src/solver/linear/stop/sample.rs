@@ -11,7 +11,7 @@
 //! So d is moved by quasi-Newton steps until c cancels g. The bound is then κ times Newton's prediction, but it rests on
 //! the rows' slopes at the far end of the step, so curvature that the step takes away does not count.
 
-use crate::solver::linear::hessian::history::History;
+use crate::solver::linear::history::History;
 use crate::solver::linear::objective::{Objective, Point};
 use crate::vector::{add_scaled, difference, dot};
 

@@ -3,7 +3,7 @@
 use super::{Descent, Need, Task};
 use crate::solver::linear::cost::{self, Form, Rung};
 use crate::solver::linear::hessian::factor::Grade;
-use crate::solver::linear::hessian::history::{History, Rescale, Step};
+use crate::solver::linear::history::{History, Rescale, Step};
 use crate::solver::linear::objective::Point;
 use crate::solver::linear::stop::{Clues, Ending, Ruling, SampleProof, is_long};
 

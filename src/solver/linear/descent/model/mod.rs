@@ -10,7 +10,7 @@ use crate::real::Precision;
 use crate::solver::linear::context::Context;
 use crate::solver::linear::cost::{self, Form, Ladder, Rung};
 use crate::solver::linear::hessian::factor::Grade;
-use crate::solver::linear::hessian::history::{History, Rescale};
+use crate::solver::linear::history::{History, Rescale};
 use crate::solver::linear::objective::{Objective, Point};
 use crate::solver::linear::problem::Problem;
 use crate::solver::linear::stop::{Ending, Referee, Ruling, SampleProof};

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use crate::solver::linear::objective::Point;
 use crate::vector::{add_scaled, dot};
 
-pub(in crate::solver::linear) struct Pair {
+pub(super) struct Pair {
     pub step: Vec<f64>,
     /// The change of the gradient over the step.
     pub change: Vec<f64>,
@@ -14,7 +14,7 @@ pub(in crate::solver::linear) struct Pair {
 }
 
 #[derive(Default)]
-pub(in crate::solver::linear) struct History {
+pub(super) struct History {
     /// The newest last.
     pub pairs: VecDeque<Pair>,
 }
@@ -51,7 +51,7 @@ impl History {
     }
 }
 
-pub(in crate::solver::linear) struct Step {
+pub(super) struct Step {
     pub direction: Vec<f64>,
     /// Minus the slope along it: twice the fall in the objective that the Hessian predicts.
     pub decrement: f64,
@@ -67,7 +67,7 @@ pub(in crate::solver::linear) struct Step {
 
 /// How the Hessian may be rescaled to match the curvature along the last step.
 #[derive(Clone, Copy, PartialEq)]
-pub(in crate::solver::linear) enum Rescale {
+pub(super) enum Rescale {
     Never,
     /// Curvature mostly falls as a fit improves, while a stiff step only shows what a sample missed.
     Softer,
