@@ -183,14 +183,14 @@ impl<'a> Tall<'a> {
         let vectors = spectrum.vectors.slice(s![first.., ..]);
         let (mut certain, mut limits) = (true, Vec::new());
         for (value, vector) in spectrum.values[first..].iter().zip(vectors.rows()) {
-            let (limit, doubt) = (
+            let (limit, error) = (
                 along(&self.columns.null, vector),
                 error + self.noise * along(&self.columns.squares, vector),
             );
-            if value - doubt > limit {
+            if value - error > limit {
                 return Ok(false);
             }
-            certain &= value + doubt <= limit;
+            certain &= value + error <= limit;
             limits.push(limit);
         }
         // Among columns of unequal scale, null vectors can combine into one that is not.
@@ -219,9 +219,9 @@ impl<'a> Tall<'a> {
     fn by_factor(&self) -> Result<Spectrum> {
         let (norms, null) = (self.columns.norms(), self.columns.scaled_null());
         let (values, basis) = scaled_eigen(self.matrix.to_owned(), &norms)?;
-        let doubt = self.noise + DENSE_ERROR * values[0];
+        let error = self.noise + DENSE_ERROR * values[0];
         let is_settled = |(&value, vector)| {
-            value * self.problem.tolerance > doubt || value + doubt <= along(&null, vector)
+            value * self.problem.tolerance > error || value + error <= along(&null, vector)
         };
         let mut factor = if values.iter().zip(basis.rows()).all(is_settled) {
             self.columns.unscale(&values, root(&values, basis))
