@@ -1,150 +1,206 @@
 """Races the GPU path against PyTorch on the same card, in float32 with TF32 off and X already on the device.
 
-Our side is the benchmark example, which can keep X on the device. Both sides generate the same rows.
+Our side is the benchmark example, which saves its rows for the peer. `scripts/gpu-check` builds it and runs this.
 """
 
+import argparse
 import json
 import re
 import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from answers import relative
-from workloads import data
+import torch
+from torch.nn import functional
 
 FOLDS = 10
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# An iterative peer is stopped after this many seconds, and its time is then a lower bound.
+PATIENCE = 25
 
 
-def has_card() -> bool:
-    return find_spec("torch") is not None and __import__("torch").cuda.is_available()
+class Row(NamedTuple):
+    case: str
+    # The peer's method, and the agreement that makes answers equal.
+    method: str
+    agreement: float
+    target: float
 
 
-def ours(case: str, rows: int, columns: int, device: str = "gpu") -> dict[str, Any]:
-    """The lines of the benchmark for one case, by name."""
-    wide = "wide-" if case.startswith("wide") else ""
-    command = ["cargo", "run", "--quiet", "--release", "--example", "benchmark", "--", "--json"]
-    command += ["--device", device, "--only", case, f"--{wide}rows={rows}", f"--{wide}columns={columns}"]
-    out = subprocess.run(command, cwd=Path(__file__).parents[1], check=True, stdout=subprocess.PIPE).stdout
-    return {line["name"]: line for line in map(json.loads, out.splitlines())}
+# By rows, columns and classes.
+ROWS = {
+    (8_000_000, 128, 2): [
+        Row("gradient, 1 model", "gradient", 1e-3, 1.7),
+        Row("gradient, 100 models", "gradients", 1e-3, 3),
+        Row("scatter", "scatter", 1e-3, 3),
+        Row("logistic regression", "logistic", 1e-6, 5),
+    ],
+    (1_000_000, 1024, 2): [Row("scatter", "scatter", 1e-3, 3)],
+    (4_000_000, 128, 2): [Row("10 Cs x 10 folds", "search", 1e-4, 20)],
+    (100_000, 8192, 2): [Row("wide PCA, 16 components", "pca", 1e-4, 2)],
+    (1_000_000, 768, 1000): [Row("logistic regression", "logistic", 1e-6, 5)],
+}
+
+
+def seconds(call: Callable[[], Any]) -> float:
+    times: list[float] = []
+    while len(times) < 6 and sum(times) < 2:
+        start = time.perf_counter()
+        call()
+        if DEVICE == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+class Reached(Exception):
+    """Ends a descent."""
 
 
 class Peer:
     """The same work as a skilled user would write it in PyTorch. Methods return the figures to compare."""
 
-    def __init__(self, rows: int, columns: int) -> None:
-        import torch
-
+    def __init__(self, file: Path, rows: int, columns: int, classes: int) -> None:
         torch.backends.cuda.matmul.allow_tf32 = False
-        self.torch, self.device = torch, "cuda" if has_card() else "cpu"
-        x, y = data(rows, columns)
-        self.host = torch.from_numpy(x).pin_memory() if has_card() else torch.from_numpy(x)
-        self.x, self.y = self.upload(), torch.from_numpy(y).float().to(self.device)
+        self.host = torch.empty(rows, columns, pin_memory=DEVICE == "cuda")
+        with file.open("rb") as raw:
+            raw.readinto(self.host.numpy().data)
+            labels = torch.from_numpy(np.fromfile(raw, np.int32)).to(DEVICE)
+        self.x, self.classes = self.upload(), classes
+        self.y = labels.float() if classes == 2 else labels.long()
 
     def upload(self) -> Any:
-        return self.host.to(self.device, copy=True, non_blocking=True)
+        return self.host.to(DEVICE, copy=True, non_blocking=True)
 
-    def seconds(self, call: Callable[[], Any]) -> float:
-        times = []
-        while len(times) < 2 or (len(times) < 6 and sum(times) < 5):
-            start = time.perf_counter()
-            call()
-            if has_card():
-                self.torch.cuda.synchronize()
-            times.append(time.perf_counter() - start)
-        return min(times)
+    def coefficients(self, models: int) -> Any:
+        model, column = torch.arange(models, device=DEVICE), torch.arange(self.x.shape[1], device=DEVICE)
+        return (model[:, None] * 7 + column * 3) % 11 / 10 - 0.5
 
     def gradient(self) -> Any:
-        w = self.torch.arange(self.x.shape[1], device=self.device) * 3 % 11 / 10 - 0.5
-        return (self.x.T @ (self.torch.sigmoid(self.x @ w) - self.y)).cpu()
+        return (self.x.T @ (self.x @ self.coefficients(1)[0]).sigmoid_().sub_(self.y)).cpu()
+
+    def gradients(self) -> Any:
+        return ((self.x @ self.coefficients(100).T).sigmoid_().sub_(self.y[:, None]).T @ self.x).cpu().ravel()
 
     def scatter(self) -> Any:
         centred = self.x - self.x.mean(0)
         return (centred.T @ centred).cpu()[0]
 
     def pca(self, effort: int) -> Any:
-        values = self.torch.pca_lowrank(self.x, q=32, niter=effort)[1][:16]
+        values = torch.pca_lowrank(self.x, q=32, niter=effort)[1][:16]
         return (values**2 / (len(self.x) - 1)).cpu()
 
     def loss(self, w: Any, x: Any, y: Any) -> Any:
-        return self.torch.nn.functional.binary_cross_entropy_with_logits(x @ w[1:] + w[0], y, reduction="sum")
+        if self.classes > 2:
+            return functional.cross_entropy(torch.addmm(w[0], x, w[1:]), y, reduction="none").sum()
+        return functional.binary_cross_entropy_with_logits(x @ w[1:] + w[0], y, reduction="sum")
 
-    def minimise(self, x: Any, y: Any, c: float, effort: int) -> Any:
-        w = self.torch.zeros(x.shape[1] + 1, device=self.device, requires_grad=True)
+    def minimise(self, x: Any, y: Any, c: float, steps: int, goal: float = 0) -> tuple[Any, float]:
+        shape = (x.shape[1] + 1, self.classes) if self.classes > 2 else (x.shape[1] + 1,)
+        w, start, best = torch.zeros(shape, device=DEVICE, requires_grad=True), time.perf_counter(), np.inf
         settings = {"tolerance_grad": 0, "tolerance_change": 0, "line_search_fn": "strong_wolfe"}
-        optimiser = self.torch.optim.LBFGS([w], max_iter=5 * effort, **settings)
+        optimiser = torch.optim.LBFGS([w], max_iter=steps, history_size=20, **settings)
 
         def objective() -> Any:
+            nonlocal best
             optimiser.zero_grad()
-            value = (self.loss(w, x, y) + w[1:] @ w[1:] / (2 * c)) / len(x)
-            value.backward()
-            return value
+            value = self.loss(w, x, y) + w[1:].square().sum() / (2 * c)
+            if goal:
+                best = min(best, value.item())
+                if best <= goal or time.perf_counter() - start > PATIENCE:
+                    raise Reached
+            (value / len(x)).backward()
+            return value / len(x)
 
-        optimiser.step(objective)
-        return w.detach()
-
-    def logistic(self, effort: int) -> Any:
-        w = self.minimise(self.x, self.y, 1.0, effort)
-        z = (self.x @ w[1:] + w[0]).double()
-        return [float((self.torch.nn.functional.softplus(z) - z * self.y).sum() + w[1:] @ w[1:] / 2)]
+        try:
+            optimiser.step(objective)
+        except Reached:
+            pass
+        return w.detach(), best
 
     def search(self, effort: int) -> Any:
-        fold = self.torch.arange(len(self.x), device=self.device) * FOLDS // len(self.x)
+        fold = torch.arange(len(self.x), device=DEVICE) * FOLDS // len(self.x)
         scores = np.zeros(10)
         for held in (fold == f for f in range(FOLDS)):
             train, test = (self.x[~held], self.y[~held]), (self.x[held], self.y[held])
             for i, c in enumerate(np.logspace(-4, 4, 10)):
-                scores[i] += float(self.loss(self.minimise(*train, c, effort), *test)) / len(test[1]) / FOLDS
+                w = self.minimise(*train, c, 4 * effort)[0]
+                scores[i] += float(self.loss(w, *test)) / len(test[1]) / FOLDS
         return scores
 
+    def time(self, row: Row, expected: Any) -> tuple[float, float]:
+        """The seconds of the least effort that reaches our answer, or else of the most, and how far off that is."""
+        if row.method == "logistic":
+            found: list[float] = []
+            goal = expected[0] * (1 + row.agreement)
+            self.minimise(self.x, self.y, 1, 2)
+            taken = seconds(lambda: found.append(self.minimise(self.x, self.y, 1, 10_000, goal)[1]))
+            return taken, found[0] / expected[0] - 1
+        run, is_iterative = getattr(self, row.method), row.method in ("pca", "search")
+        for effort in [(e,) for e in (2, 3, 4, 6, 8, 12, 16)] if is_iterative else [()]:
+            off = np.abs(np.asarray(run(*effort)) - expected).max() / np.abs(expected).max()
+            if off <= row.agreement:
+                break
+        return seconds(lambda: run(*effort)), off
 
-# The case, its rows and columns, the peer's method, the agreement that makes answers equal, and the target.
-ROWS = [
-    ("gradient, 1 model", 8_000_000, 128, "gradient", 1e-3, 1.7),
-    ("scatter", 8_000_000, 128, "scatter", 1e-3, 2),
-    ("scatter", 1_000_000, 1024, "scatter", 1e-3, 1.2),
-    ("wide PCA, 16 components", 100_000, 8192, "pca", 1e-5, 2),
-    ("logistic regression", 8_000_000, 128, "logistic", 1e-6, 5),
-    ("10 Cs x 10 folds", 4_000_000, 128, "search", 1e-4, 20),
-]
 
-
-def race(scale: float, only: str) -> None:
-    if not has_card():
-        print("\nPyTorch has no card here, so this is a rehearsal: its figures say nothing about a GPU.")
-    print(
-        "\n| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n"
-        + "|---" * 7
-        + "|"
-    )
-    for case, full, columns, method, agreement, target in ROWS:
-        if not re.search(only, case):
-            continue
-        rows = max(int(full * scale), 100)
-        lines = ours(case, rows, columns)
-        line, peer = lines[case], Peer(rows, columns)
-        # An iterative peer gets the least effort that reaches our answer.
-        efforts = (
-            [()] if method in ("gradient", "scatter") else [(e,) for e in (1, 2, 3, 4, 6, 8, 12, 16, 32)]
-        )
-        calls = (lambda e=effort, run=getattr(peer, method): run(*e) for effort in efforts)  # noqa: B008
-        expected = np.array(line["figures"])
-        call = next((call for call in calls if relative(np.asarray(call()), expected) <= agreement), None)
-        if call is None:
-            raise SystemExit(f"{case}: PyTorch's answer never came within {agreement:.0e} of ours")
-        seconds, upload = peer.seconds(call), peer.seconds(peer.upload)
-        also = f"upload at {upload / lines['upload']['seconds']:.0%} of PyTorch's rate"
-        if method == "gradient":
-            also = f"{line['gb_per_second'] / lines['copy']['gb_per_second']:.0%} of the copy bandwidth"
-        if method == "search":
-            also = f"{ours(case, rows, columns, 'cpu')[case]['seconds'] / line['seconds']:.1f}× our CPU path"
+def race(arguments: argparse.Namespace, shape: tuple[int, int, int], rows: list[Row], file: Path) -> None:
+    count, columns, classes = max(int(shape[0] * arguments.scale), 100), *shape[1:]
+    classes = max(2, min(classes, count // 50))
+    wide = "wide-" if rows[0].case.startswith("wide") else ""
+    command = [arguments.benchmark, "--json", "--device=gpu", "--steps", f"--save={file}", f"--classes={classes}"]
+    command += [f"--{wide}rows={count}", f"--{wide}columns={columns}", *(f"--only={row.case}" for row in rows)]
+    # The CPU would take minutes over many classes, where PyTorch's objective checks ours.
+    command += ["--skip-cpu", "--repeats=1"] if classes > 2 else []
+    out = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    lines = {line["name"]: line for line in map(json.loads, out.splitlines())}
+    with arguments.log.open("a") as log:
+        log.writelines(json.dumps({**line, "shape": shape, "figures": None}) + "\n" for line in lines.values())
+    peer = Peer(file, count, columns, classes)
+    upload = seconds(peer.upload)
+    for row in rows:
+        line = lines[row.case]
+        taken, off = peer.time(row, np.array(line["figures"]))
+        also = [f"upload at {upload / lines['upload']['seconds']:.0%} of PyTorch's rate"]
+        if row.method == "gradient":
+            also = [f"{line['gb_per_second'] / lines['rates']['gb_per_second']:.0%} of the copy bandwidth"]
+        if line["on_cpu"]:
+            also.append(f"{line['on_cpu'] / line['seconds']:.1f}× our CPU path")
+        if not off <= row.agreement:
+            also.append(f"PyTorch ended {off:.1e} from our answer")
         print(
-            f"| {case}, {rows:,} × {columns:,} | {line['seconds']:.3g} | {seconds:.3g} "
-            f"| {seconds / line['seconds']:.2f}× | {target}× "
-            f"| {(seconds + upload) / line['from_host']:.2f}× | {also} |",
+            f"| {row.case}, {count:,} × {columns:,}{f', {classes:,} classes' * (classes > 2)} "
+            f"| {line['seconds']:.3g} | {taken:.3g} | {taken / line['seconds']:.2f}× | {row.target}× "
+            f"| {(taken + upload) / line['from_host']:.2f}× | {'; '.join(also)} |",
             flush=True,
         )
-        del peer
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", help="the built benchmark example")
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the rows")
+    parser.add_argument("--only", default="", help="a pattern that the case and the columns must match")
+    parser.add_argument("--log", type=Path, default=Path("race.jsonl"), help="where to append our measurements")
+    arguments = parser.parse_args()
+    if DEVICE == "cpu":
+        print("PyTorch has no card here, so this is a rehearsal: its figures say nothing about a GPU.\n")
+    print("| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n" + "|---" * 7 + "|")
+    failed = False
+    with tempfile.TemporaryDirectory() as folder:
+        for shape, rows in ROWS.items():
+            if rows := [row for row in rows if re.search(arguments.only, f"{row.case} {shape[1]}")]:
+                try:
+                    race(arguments, shape, rows, Path(folder, "rows"))
+                except subprocess.CalledProcessError:
+                    failed = True
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

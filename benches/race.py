@@ -1,4 +1,4 @@
-"""Races the installed eigenfit against scikit-learn and scikit-learn-intelex, or against PyTorch on a GPU.
+"""Races the installed eigenfit against scikit-learn and scikit-learn-intelex.
 
 Every answer is checked before its time counts. A ratio is the fastest peer's time over ours.
 """
@@ -135,7 +135,7 @@ def chart(results: list[Result], path: Path) -> None:
     figure.savefig(path, metadata={"Date": None})
 
 
-def race_on_cpu(arguments: argparse.Namespace) -> None:
+def race(arguments: argparse.Namespace) -> None:
     names = ["eigenfit", "scikit-learn", "scikit-learn-intelex", "numpy"]
     installed = {d.name: d.version for d in metadata.distributions()}
     print(
@@ -171,21 +171,13 @@ def main() -> None:
     parser.add_argument("--beyond", action="store_true", help="race inputs unlike those of the main table")
     parser.add_argument("--probes", action="store_true", help="race linear probes on real embeddings")
     parser.add_argument("--drawn", type=int, nargs=2, metavar="SEED", help="race this range of random inputs")
-    parser.add_argument("--gpu", action="store_true", help="race only the GPU rows, even without a card")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--seconds", type=float, default=2.0, help="time for repeating each call")
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--chart", type=Path, help="also draw the ratios here; needs matplotlib")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    if not arguments.gpu:
-        race_on_cpu(arguments)
-    import gpu_race
-
-    if arguments.gpu or (
-        not (arguments.beyond or arguments.drawn or arguments.probes) and gpu_race.has_card()
-    ):
-        gpu_race.race(arguments.scale, arguments.only)
+    race(arguments)
 
 
 if __name__ == "__main__":

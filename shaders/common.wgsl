@@ -1,47 +1,29 @@
-// What every kernel shares: one parameter block, one set of bindings, the weight of a row, and the proof of finishing.
+// What every kernel shares: the piece of rows that it works on, the weight of a row, and the proof of finishing.
 //
-// Rows count from the start of the piece that a dispatch works on. Widths count vec4s.
-// Each kernel declares its own workgroup array `stage`.
+// The host puts a kernel's constants, in capitals, before its files. Each kernel declares its own `Params`.
+// A quad is four neighbouring columns, and rows count from the start of the piece.
 
-// Invocations per workgroup: a power of two from 64 to 256.
-override THREADS: u32 = 128;
-
-struct Params {
+struct Piece {
     // The rows of this dispatch, and how many of them one workgroup sums.
     first_row: u32,
     end_row: u32,
     run: u32,
-    // The item (tile, or tile and weighting) of the workgroups at x = 0.
+    // The item (a tile, say) of the workgroups at x = 0.
     first_item: u32,
-    // Where row 0 lies in `x`, `aux` and `rows`, and the widths of the first two.
+    // Where row 0 lies in `x` and in `rows`, and the quads in a row of `x`.
     x_row: u32,
-    aux_row: u32,
     info_row: u32,
-    stride: u32,
-    aux_stride: u32,
-    // Invocations across and down a tile. The rest of the workgroup are lanes that share out the sum.
-    across: u32,
-    down: u32,
-    // Tiles per weighting, and per row of tiles.
-    tiles: u32,
-    tiles_across: u32,
-    // Each kernel's header says what these three mean to it.
-    mode: u32,
-    count: u32,
-    offset: u32,
+    quads: u32,
     // 0 if every row has weight 1, class 0 and group 0.
     has_rows: u32,
     label_bits: u32,
-    // Entries per weighting in `tables`; 0 if every factor is 1.
+    // Factors per weighting in `tables`; 0 where all are 1.
     groups: u32,
     classes: u32,
-    // Where the models' targets and the pairs of outputs start in `tables`.
+    // Where the models' targets start in `tables`.
     targets: u32,
-    pairs: u32,
-    pair_count: u32,
-    // Outputs per model.
-    width: u32,
-    loss: u32,
+    // An odd number that no other recent dispatch has.
+    serial: u32,
     // Always 0, which the compiler cannot know.
     zero: u32,
 }
@@ -52,73 +34,87 @@ struct Row {
     cell: u32,
 }
 
-@group(0) @binding(0) var<uniform> p: Params;
-@group(0) @binding(1) var<storage, read_write> done: atomic<u32>;
-@group(0) @binding(2) var<storage, read> x: array<vec4f>;
-@group(0) @binding(3) var<storage, read> rows: array<Row>;
-@group(0) @binding(4) var<storage, read> tables: array<u32>;
-@group(0) @binding(5) var<storage, read> aux: array<vec4f>;
-@group(0) @binding(6) var<storage, read_write> out: array<vec4f>;
-@group(0) @binding(7) var<storage, read_write> values: array<f32>;
+struct Done {
+    serials: atomic<u32>,
+    // 1 once a workgroup's subgroups were not as its kernel needs them, and once a value was not finite.
+    misshapen: atomic<u32>,
+    not_finite: atomic<u32>,
+}
+
+@group(0) @binding(0) var<uniform> piece: Piece;
+@group(0) @binding(1) var<uniform> params: Params;
+@group(0) @binding(2) var<storage, read_write> done: Done;
+@group(0) @binding(3) var<storage, read> x: array<vec4f>;
+@group(0) @binding(4) var<storage, read> rows: array<Row>;
+@group(0) @binding(5) var<storage, read> tables: array<u32>;
 
 // Zero outside the matrix and from row `end` on.
-fn load_x(row: u32, end: u32, column: u32) -> vec4f {
-    if row < end && column < p.stride {
-        return x[(p.x_row + row) * p.stride + column];
+fn load_x(row: u32, end: u32, quad: u32) -> vec4f {
+    if row < end && quad < piece.quads {
+        return x[(piece.x_row + row) * piece.quads + quad];
     }
     return vec4f();
 }
 
-fn row_at(row: u32) -> Row {
-    if p.has_rows == 0 {
-        return Row(1.0, 0);
+// Rows from `end` on have no weight.
+fn row_at(row: u32, end: u32) -> Row {
+    if row < end && piece.has_rows != 0 {
+        return rows[piece.info_row + row];
     }
-    return rows[p.info_row + row];
+    return Row(f32(row < end), 0);
 }
 
 fn label_of(row: Row) -> u32 {
-    return row.cell & ((1u << p.label_bits) - 1);
+    return row.cell & ((1u << piece.label_bits) - 1);
 }
 
 fn weight_of(row: Row, weighting: u32) -> f32 {
-    if p.groups == 0 {
-        return row.weight;
+    let first = weighting * (piece.groups + piece.classes);
+    var weight = row.weight;
+    if piece.groups != 0 {
+        weight *= bitcast<f32>(tables[first + (row.cell >> piece.label_bits)]);
     }
-    let base = weighting * (p.groups + p.classes);
-    let by_group = bitcast<f32>(tables[base + (row.cell >> p.label_bits)]);
-    return row.weight * by_group * bitcast<f32>(tables[base + p.groups + label_of(row)]);
+    if piece.classes != 0 {
+        weight *= bitcast<f32>(tables[first + piece.groups + label_of(row)]);
+    }
+    return weight;
+}
+
+// The targets of a quad of models are three quads, of which the first is their weightings.
+fn weighting_of(model: u32) -> u32 {
+    return tables[piece.targets + 12 * (model / 4) + model % 4];
 }
 
 // A row of weight 0 may hold anything, so it is dropped and not multiplied.
-fn kept(value: vec4f, weight: f32) -> vec4f {
-    return select(vec4f(), value, weight != 0.0);
+fn weighted(value: vec4f, weight: vec4f) -> vec4f {
+    return select(vec4f(), value * weight, weight != vec4f());
 }
 
-fn stage_four(at: u32, step: u32, block: mat4x4f) {
-    stage[at] = block[0];
-    stage[at + step] = block[1];
-    stage[at + 2 * step] = block[2];
-    stage[at + 3 * step] = block[3];
+// log(1 + e) for e from 0 to 1, by the series of 2·atanh: WGSL's `log` has only absolute accuracy near 1.
+fn log_one_plus(e: vec4f) -> vec4f {
+    let s = e / (2.0 + e);
+    let q = s * s;
+    let tail = 2.0 / 9 + q * (2.0 / 11 + q * (2.0 / 13 + q * (2.0 / 15)));
+    return s * (2.0 + q * (2.0 / 3 + q * (2.0 / 5 + q * (2.0 / 7 + q * tail))));
 }
 
-// Adds `lanes` staged values that lie `step` apart, in order.
-fn lane_sum(first: u32, step: u32, lanes: u32) -> vec4f {
-    var sum = vec4f();
-    for (var lane = 0u; lane < lanes; lane++) {
-        sum += stage[first + lane * step];
+// Fast math may assume that every float is finite, so this looks at the bits.
+fn expect_finite(value: f32) {
+    if (bitcast<u32>(value) & 0x7f800000) == 0x7f800000 {
+        atomicStore(&done.not_finite, 1u);
     }
-    return sum;
 }
 
 // The rows that a workgroup sums.
-fn span_of(group: vec3u) -> vec2u {
-    let start = p.first_row + group.y * p.run;
-    return vec2u(start, min(start + p.run, p.end_row));
+fn run_of(group: vec3u) -> vec2u {
+    let start = piece.first_row + group.y * piece.run;
+    return vec2u(start, min(start + piece.run, piece.end_row));
 }
 
-// Drivers can end a loop or a whole dispatch without a word, so the host counts the workgroups that got here.
+// Drivers can end a loop, or skip a dispatch or the writing of its parameters, without a word. So each workgroup that
+// gets here adds its serial number, and the host checks the sum.
 fn finish(t: u32, complete: bool) {
     if t == 0 && complete {
-        atomicAdd(&done, 1u);
+        atomicAdd(&done.serials, piece.serial);
     }
 }

@@ -1,41 +1,51 @@
-// The losses of one decision value, shared by `loss` and `gradient`.
+// The losses of one decision value, for a quad of models at a time. LOSS is one of these.
 
 const LOGISTIC = 0u;
 const SQUARED_HINGE = 1u;
 const SQUARES = 2u;
-const SOFTMAX = 3u;
 
-// log(1 + e) for e ≥ 0. WGSL's `log` has only absolute accuracy near 1, so small e takes the series of 2·atanh.
-fn log_one_plus(e: f32) -> f32 {
-    let s = e / (2.0 + e);
-    let q = s * s;
-    let tail = 1.0 / 9 + q * (1.0 / 11 + q * (1.0 / 13 + q / 15));
-    let series = 2.0 * s * (1.0 + q * (1.0 / 3 + q * (1.0 / 5 + q * (1.0 / 7 + q * tail))));
-    return select(log(1.0 + e), series, e <= 1.0);
+// Which rows four models see, and how. The host pads the models to whole quads.
+struct Targets {
+    weighting: vec4u,
+    positive: vec4u,
+    positive_weight: vec4f,
 }
 
-fn model_weight(row: Row, model: u32) -> f32 {
-    return weight_of(row, tables[p.targets + 3 * model]);
+// The weighted loss and its first two derivatives by the decision value.
+struct Link {
+    loss: vec4f,
+    residual: vec4f,
+    curvature: vec4f,
 }
 
-// The weighted loss and its first two derivatives by z.
-fn derivatives(z: f32, row: Row, model: u32) -> vec4f {
-    var weight = model_weight(row, model);
-    if p.loss == SQUARES {
-        return kept(vec4f(0.5 * z * z, z, 1.0, 0.0), weight) * weight;
+fn table_quad(at: u32) -> vec4u {
+    return vec4u(tables[at], tables[at + 1], tables[at + 2], tables[at + 3]);
+}
+
+fn targets_of(quad: u32) -> Targets {
+    let at = piece.targets + 12 * quad;
+    return Targets(table_quad(at), table_quad(at + 4), bitcast<vec4f>(table_quad(at + 8)));
+}
+
+fn link(z: vec4f, row: Row, targets: Targets) -> Link {
+    let w = targets.weighting;
+    var weight = vec4f(weight_of(row, w.x), weight_of(row, w.y), weight_of(row, w.z), weight_of(row, w.w));
+    if LOSS == SQUARES {
+        let residual = weighted(z, weight);
+        return Link(weighted(0.5 * z * z, weight), residual, weight);
     }
-    let positive = label_of(row) == tables[p.targets + 3 * model + 1];
-    weight *= select(1.0, bitcast<f32>(tables[p.targets + 3 * model + 2]), positive);
-    let side = select(-1.0, 1.0, positive);
-    let margin = side * z;
-    // `max` would turn a margin that overflowed to NaN into a perfect fit.
-    let shortfall = select(1.0 - margin, 0.0, margin >= 1.0);
-    var result = vec4f(shortfall * shortfall, -2.0 * side * shortfall, select(0.0, 2.0, shortfall > 0.0), 0.0);
-    if p.loss == LOGISTIC {
-        let e = exp(-abs(margin));
-        let likelier = 1.0 / (1.0 + e);
-        let wrong = select(likelier, e * likelier, margin >= 0.0);
-        result = vec4f(max(-margin, 0.0) + log_one_plus(e), -side * wrong, e * likelier * likelier, 0.0);
+    let positive = vec4u(label_of(row)) == targets.positive;
+    weight *= select(vec4f(1.0), targets.positive_weight, positive);
+    let margin = select(vec4f(), select(-z, z, positive), weight != vec4f());
+    let pull = select(weight, -weight, positive);
+    if LOSS == SQUARED_HINGE {
+        // `max` would turn a margin that overflowed to NaN into a perfect fit.
+        let shortfall = select(1.0 - margin, vec4f(), margin >= vec4f(1.0));
+        let curvature = select(vec4f(), 2.0 * weight, shortfall > vec4f());
+        return Link(weight * shortfall * shortfall, 2.0 * pull * shortfall, curvature);
     }
-    return kept(result, weight) * weight;
+    let e = exp(-abs(margin));
+    let likelier = 1.0 / (1.0 + e);
+    let wrong = select(likelier, e * likelier, margin >= vec4f());
+    return Link(weight * (max(-margin, vec4f()) + log_one_plus(e)), pull * wrong, weight * e * likelier * likelier);
 }

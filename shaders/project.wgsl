@@ -1,92 +1,122 @@
-// One tile of X·Cᵀ + bias per workgroup, over the `count` vec4s of each row that start at `offset`.
-// mode 1 adds to `out` what mode 0 writes; the host splits long rows that way, which keeps the sums short.
-//
-// An invocation keeps 4 rows × 8 outputs in registers. At each step the workgroup stages `down` vec4s of each of its
-// rows, and the coefficients that go with them, and fetches the next step's while it multiplies. The `down`
-// invocations that share four rows are `across` sets of outputs × lanes; a lane adds every `lanes`th vec4 in order.
-// The lanes are then added in order through workgroup memory, which also makes the stores contiguous.
-//
-// The host packs `aux` in the order of staging, so that neighbours read neighbouring banks: for each tile, for each
-// step, [component][half][vec4 of the row][set], and then the tile's biases. `aux_stride` is the width of `out`.
+// One tile of X·Cᵀ + bias per workgroup: HEIGHT rows by WIDTH outputs, over a span of the columns.
+// The host splits long rows into spans, which keeps the sums short. After the last, OUTPUT is written: one of these.
 
-var<workgroup> stage: array<vec4f, max(8 * THREADS, 4 * THREADS + 512)>;
+const DECISIONS = 0u;
+// These two also write each model's summed loss to `parts`. A verdict is the class predicted.
+const RESIDUALS = 1u;
+const VERDICTS = 2u;
+const CURVATURES = 3u;
 
-fn coefficients(at: u32, size: u32) -> mat4x4f {
-    return mat4x4f(stage[at], stage[at + 2 * size], stage[at + 4 * size], stage[at + 6 * size]);
+// The workgroup fetches the next STEP columns while it multiplies. An invocation fetches 4 × 4 values at a time and
+// stages them transposed, with the columns in the order of `line_of`, which spreads the stores over the banks.
+
+struct Params {
+    // The span.
+    first_quad: u32,
+    end_quad: u32,
+    // Quads per row of `values`.
+    value_quads: u32,
+    // The power of two that brings X into the range of f16.
+    x_gain: f32,
 }
 
-// Adds to each of four rows of outputs, one multiply-add at a time.
-fn add_product(y: mat4x4f, c: mat4x4f, u: mat4x4f) -> mat4x4f {
-    return mat4x4f(
-        y[0] + c[0] * u[0].x + c[1] * u[0].y + c[2] * u[0].z + c[3] * u[0].w,
-        y[1] + c[0] * u[1].x + c[1] * u[1].y + c[2] * u[1].z + c[3] * u[1].w,
-        y[2] + c[0] * u[2].x + c[1] * u[2].y + c[2] * u[2].z + c[3] * u[2].w,
-        y[3] + c[0] * u[3].x + c[1] * u[3].y + c[2] * u[3].z + c[3] * u[3].w,
-    );
+// For each tile of outputs, WIDTH values per line: the biases, the factors on the products, then each column's
+// coefficients, padded to whole steps.
+@group(0) @binding(6) var<storage, read> coefficients: array<vec4f>;
+@group(0) @binding(7) var<storage, read_write> parts: array<vec4f>;
+@group(0) @binding(8) var<storage, read_write> values: array<vec4f>;
+
+const DIAGONAL = false;
+const STEP_QUADS = STEP / 4;
+const PADDING = max(1, 8 / STEP_QUADS);
+const B_QUADS = WIDTH / 4;
+const A_LOADS = HEIGHT * STEP / 16 / THREADS;
+const B_LOADS = (STEP * B_QUADS + THREADS - 1) / THREADS;
+
+fn line_of(column: u32) -> u32 {
+    return column % 4 * STEP_QUADS + column / 4;
 }
 
 @compute @workgroup_size(THREADS)
-fn project(@builtin(local_invocation_index) t: u32, @builtin(workgroup_id) group: vec3u) {
-    let teams = THREADS / p.down;
-    let team = t / p.down;
-    let member = t % p.down;
-    let lanes = p.down / p.across;
-    let lane = member / p.across;
-    let part = member % p.across;
-    let size = p.down * p.across;
-    let steps = (p.count + p.down - 1) / p.down;
-    let packed = group.x * (steps * 8 * size + 2 * p.across);
-    let first_row = group.y * 4 * teams;
-    let r = first_row + team + vec4u(0, 1, 2, 3) * teams;
+fn project(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) grid: vec3u) {
+    let t = number(invocation);
+    let steps = (params.end_quad - params.first_quad + STEP_QUADS - 1) / STEP_QUADS;
+    let packed = (piece.first_item + group.x) * (2 + steps * STEP) * B_QUADS;
+    let first_row = piece.first_row + group.y * HEIGHT;
 
-    var left = mat4x4f();
-    var right = mat4x4f();
+    var a: array<mat4x4f, A_LOADS>;
+    var b: array<vec4f, B_LOADS>;
     // Each turn fetches one step, multiplies the step before it, and then stages what it fetched.
     var step = 0u;
-    for (; step <= steps; step++) {
-        let column = p.offset + step * p.down + member;
-        let end = select(0, p.end_row, step < steps);
-        let next = mat4x4f(
-            load_x(r.x, end, column), load_x(r.y, end, column), load_x(r.z, end, column), load_x(r.w, end, column),
-        );
-        let from_aux = packed + step * 8 * size;
-        let i = from_aux + min(t + vec4u(0, 1, 2, 3) * THREADS, vec4u(select(0, 8 * size - 1, step < steps)));
-        let next_coefficients = mat4x4f(aux[i.x], aux[i.y], aux[i.z], aux[i.w]);
-        for (var k = lane; k < select(0, p.down, step > 0); k += lanes) {
-            let at = team * p.down + k;
-            let u = mat4x4f(stage[at], stage[at + THREADS], stage[at + 2 * THREADS], stage[at + 3 * THREADS]);
-            let c = 4 * THREADS + k * p.across + part;
-            left = add_product(left, coefficients(c, size), u);
-            right = add_product(right, coefficients(c + size, size), u);
+    loop {
+        if step < steps {
+            let quad = params.first_quad + step * STEP_QUADS + t % STEP_QUADS;
+            for (var i = 0u; i < A_LOADS; i++) {
+                for (var j = 0u; j < 4; j++) {
+                    a[i][j] = load_x(first_row + (t + i * THREADS) / STEP_QUADS * 4 + j, piece.end_row, quad);
+                }
+            }
+            for (var i = 0u; i < B_LOADS; i++) {
+                b[i] = coefficients[packed + (2 + step * STEP) * B_QUADS + (t + i * THREADS) % (STEP * B_QUADS)];
+            }
         }
-        workgroupBarrier();
+        if step > 0 {
+            multiply(t);
+        }
         if step == steps {
             break;
         }
-        stage_four(t, THREADS, next);
-        stage_four(4 * THREADS + t, THREADS, next_coefficients);
-        // Only a workgroup of 64 has more than four each.
-        for (var j = 4 * THREADS + t; j < 8 * size; j += THREADS) {
-            stage[4 * THREADS + j] = aux[from_aux + j];
+        workgroupBarrier();
+        for (var i = 0u; i < A_LOADS; i++) {
+            let columns = transpose(a[i]) * select(params.x_gain, 1.0, SIDE == 0);
+            for (var j = 0u; j < 4; j++) {
+                stage_a(j * STEP_QUADS + t % STEP_QUADS, (t + i * THREADS) / STEP_QUADS, columns[j]);
+            }
+        }
+        for (var i = 0u; i < B_LOADS; i++) {
+            if STEP * B_QUADS >= THREADS || t < STEP * B_QUADS {
+                stage_b(line_of((t + i * THREADS) / B_QUADS), t % B_QUADS, b[i]);
+            }
         }
         workgroupBarrier();
+        step++;
     }
 
-    let edge = 2 * p.across;
-    let tile = 4 * teams * edge;
-    stage_four(lane * tile + team * edge + part, teams * edge, left);
-    stage_four(lane * tile + team * edge + part + p.across, teams * edge, right);
-    workgroupBarrier();
-    let column = (p.first_item + group.x) * edge + t % edge;
-    let bias = aux[packed + steps * 8 * size + t % edge];
-    for (var i = t; i < tile; i += THREADS) {
-        let row = first_row + i / edge;
-        if row < p.end_row && column < p.aux_stride {
-            var before = bias;
-            if p.mode == 1 {
-                before = out[row * p.aux_stride + column];
+    let quad = (piece.first_item + group.x) * B_QUADS + t % B_QUADS;
+    let bias = coefficients[packed + t % B_QUADS];
+    let factor = coefficients[packed + B_QUADS + t % B_QUADS];
+    var targets: Targets;
+    if OUTPUT != DECISIONS {
+        targets = targets_of(min(quad, params.value_quads - 1));
+    }
+    var loss = vec4f();
+    for (var band = 0u; band < HEIGHT / BAND; band++) {
+        next_band(t, band);
+        for (var i = t / B_QUADS; i < BAND; i += THREADS / B_QUADS) {
+            let row = first_row + band * BAND + i;
+            if row < piece.end_row && quad < params.value_quads {
+                var value = bias;
+                if params.first_quad > 0 {
+                    value = values[row * params.value_quads + quad];
+                }
+                value += band_at(i, t % B_QUADS) * factor;
+                if OUTPUT != DECISIONS && params.end_quad == piece.quads {
+                    let found = link(value, row_at(row, piece.end_row), targets);
+                    loss += found.loss;
+                    if OUTPUT == VERDICTS {
+                        expect_finite(dot(abs(value), vec4f(0.25)));
+                    }
+                    let verdict = vec4f(value > vec4f());
+                    value = select(select(found.curvature, verdict, OUTPUT == VERDICTS), found.residual, OUTPUT == RESIDUALS);
+                }
+                values[row * params.value_quads + quad] = value;
             }
-            out[row * p.aux_stride + column] = before + lane_sum(i, tile, lanes);
+        }
+    }
+    if OUTPUT == RESIDUALS || OUTPUT == VERDICTS {
+        loss = lane_sum(t, loss, B_QUADS);
+        if t < B_QUADS {
+            parts[(group.y * grid.x + group.x) * B_QUADS + t] = loss;
         }
     }
     finish(t, step == steps);

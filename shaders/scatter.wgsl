@@ -1,26 +1,77 @@
-// One tile of Aᵀ·diag(s)·X per workgroup, with the column sums Σ s·a and Σ s. A is `aux`.
-//
-// mode 0: A holds residuals and s = 1; the tiles cover a rectangle. This is the second product of a gradient.
-// mode 1: A is X and s is a weighting; the tiles cover the lower triangle.
-// mode 2: the same, with s read from `values`, `count` rows per weighting.
-//
-// An invocation keeps an 8 × 8 tile in registers. At each step the workgroup stages four vec4s of A and of X per
-// invocation, and fetches the next step's while it multiplies. A lane adds every `lanes`th row of the run, in order;
-// the lanes are then added in order. An invocation's two vec4s lie half a tile apart, so neighbours read
-// neighbouring banks. Writes the tile by rows, then 2·`down` sums, then the weight.
+// One tile of a product that sums over rows, per workgroup and run of rows. PRODUCT is one of these.
 
-var<workgroup> stage: array<vec4f, 8 * THREADS>;
+// Rᵀ·X, with the residuals R in `values`. The tiles cover a rectangle.
+const RESIDUALS = 0u;
+// Xᵀ·diag(s)·X, as the product of √s·X with itself, for each of several sets of weights s. The tiles cover the lower
+// triangle. s is a weighting, a column of `values`, or a pair of a softmax's chances there.
+const WEIGHTINGS = 1u;
+const CURVATURES = 2u;
+const CHANCES = 3u;
 
-fn load_a(row: u32, end: u32, column: u32) -> vec4f {
-    if row < end && column < p.aux_stride {
-        return aux[(p.aux_row + row) * p.aux_stride + column];
+// The workgroup fetches the next STEP rows while it multiplies. It writes the tile by rows; then, for A's columns,
+// Σ s·a and the Σ s·a² that the host checks the diagonal by; then Σ s.
+
+struct Params {
+    // Tiles per set, and per row of a rectangle.
+    tiles: u32,
+    tiles_across: u32,
+    // Quads per row of `values`, and outputs per model.
+    value_quads: u32,
+    width: u32,
+    // Where the pairs of outputs start in `tables`, and their number.
+    pairs: u32,
+    pair_count: u32,
+    // Powers of two that bring A and B into the range of f16. The host divides by them.
+    a_gain: f32,
+    b_gain: f32,
+}
+
+@group(0) @binding(6) var<storage, read> values: array<vec4f>;
+@group(0) @binding(7) var<storage, read_write> parts: array<vec4f>;
+
+const PADDING = 0u;
+const A_QUADS = HEIGHT / 4;
+const B_QUADS = WIDTH / 4;
+const A_LOADS = (STEP * A_QUADS + THREADS - 1) / THREADS;
+const B_LOADS = (STEP * B_QUADS + THREADS - 1) / THREADS;
+
+fn value_at(row: u32, output: u32) -> f32 {
+    return values[row * params.value_quads + output / 4][output % 4];
+}
+
+fn weight_at(row: u32, end: u32, index: u32) -> f32 {
+    if PRODUCT == WEIGHTINGS {
+        return weight_of(row_at(row, end), index);
+    }
+    if PRODUCT == RESIDUALS || row >= end {
+        return f32(row < end);
+    }
+    if PRODUCT == CURVATURES {
+        return value_at(row, index);
+    }
+    // The likeliest class holds p − 1, which keeps its 1 − p accurate.
+    let model = index / params.pair_count;
+    let pair = params.pairs + 2 * (index % params.pair_count);
+    let held = vec2f(value_at(row, model * params.width + tables[pair]), value_at(row, model * params.width + tables[pair + 1]));
+    let chance = select(held, 1.0 + held, held < vec2f());
+    let other = select(chance.y, select(1.0 - held.x, -held.x, held.x < 0.0), tables[pair] == tables[pair + 1]);
+    let weight = weight_of(row_at(row, end), weighting_of(model));
+    return select(0.0, weight * chance.x * other, weight != 0.0);
+}
+
+fn load_a(row: u32, end: u32, quad: u32) -> vec4f {
+    if PRODUCT != RESIDUALS {
+        return load_x(row, end, quad);
+    }
+    if row < end && quad < params.value_quads {
+        return values[row * params.value_quads + quad];
     }
     return vec4f();
 }
 
 fn tile_at(index: u32) -> vec2u {
-    if p.mode == 0 {
-        return vec2u(index / p.tiles_across, index % p.tiles_across);
+    if PRODUCT == RESIDUALS {
+        return vec2u(index / params.tiles_across, index % params.tiles_across);
     }
     var i = u32((sqrt(8.0 * f32(index) + 1.0) - 1.0) * 0.5);
     i -= u32(i * (i + 1) / 2 > index);
@@ -28,96 +79,98 @@ fn tile_at(index: u32) -> vec2u {
     return vec2u(i, index - i * (i + 1) / 2);
 }
 
-fn add_outer(c: mat4x4f, a: vec4f, b: vec4f) -> mat4x4f {
-    return mat4x4f(c[0] + a.x * b, c[1] + a.y * b, c[2] + a.z * b, c[3] + a.w * b);
-}
-
-// Adds up the lanes' copies of half a tile and writes it.
-fn write_half(t: u32, base: u32, left: mat4x4f, right: mat4x4f) {
-    let size = 8 * p.down * p.across;
-    let at = t / p.across * 8 * p.across + t % p.across;
-    stage_four(at, 2 * p.across, left);
-    stage_four(at + p.across, 2 * p.across, right);
-    workgroupBarrier();
-    for (var i = t; i < size; i += THREADS) {
-        out[base + i] = lane_sum(i, size, 8 * THREADS / size);
+// The workgroup's run, or none of it if no row has weight: unshuffled folds then cost one pass between them.
+fn weighted_run(t: u32, group: vec3u, index: u32) -> vec2u {
+    let run = run_of(group);
+    if PRODUCT != WEIGHTINGS || piece.groups == 0 {
+        return run;
     }
-    workgroupBarrier();
+    var found = 0.0;
+    for (var row = run.x + t; row < run.y; row += THREADS) {
+        found += f32(weight_at(row, run.y, index) != 0.0);
+    }
+    let total = lane_sum(t, vec4f(found), 1);
+    if t == 0 {
+        put(0, total);
+    }
+    return select(run, run.xx, workgroupUniformLoad(&stage[0]).x == 0.0);
 }
 
 @compute @workgroup_size(THREADS)
-fn scatter(
-    @builtin(local_invocation_index) t: u32,
-    @builtin(workgroup_id) group: vec3u,
-    @builtin(num_workgroups) grid: vec3u,
-) {
-    let item = p.first_item + group.x;
-    let weighting = item / p.tiles;
-    let edge = 2 * vec2u(p.down, p.across);
-    let column = tile_at(item % p.tiles) * edge + t % edge;
-    let rows_a = (t + vec4u(0, 1, 2, 3) * THREADS) / edge.x;
-    let rows_b = (t + vec4u(0, 1, 2, 3) * THREADS) / edge.y;
-    let step = 4 * THREADS / max(edge.x, edge.y);
-    let lanes = THREADS / (p.down * p.across);
-    let lane = t / (p.down * p.across);
-    let mine = vec2u(t / p.across % p.down, 4 * THREADS + t % p.across);
-    let span = weighted_span(t, group, weighting);
+fn scatter(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) grid: vec3u) {
+    let t = number(invocation);
+    let item = piece.first_item + group.x;
+    let index = item / params.tiles;
+    let quads = tile_at(item % params.tiles) * vec2u(A_QUADS, B_QUADS) + t % vec2u(A_QUADS, B_QUADS);
+    let run = weighted_run(t, group, index);
 
-    var c00 = mat4x4f();
-    var c01 = mat4x4f();
-    var c10 = mat4x4f();
-    var c11 = mat4x4f();
+    var a: array<vec4f, A_LOADS>;
+    var b: array<vec4f, B_LOADS>;
+    var s: array<f32, A_LOADS>;
     var sums = vec4f();
-    var weight = vec4f();
+    var squares = vec4f();
+    var weight = 0.0;
     // Each turn fetches the step at `row`, multiplies the step before it, and then stages what it fetched.
-    var row = span.x;
-    for (; row < span.y + step; row += step) {
-        let end = min(row + step, span.y);
-        let i = row + rows_a;
-        let j = row + rows_b;
-        var a = mat4x4f(
-            load_a(i.x, end, column.x), load_a(i.y, end, column.x),
-            load_a(i.z, end, column.x), load_a(i.w, end, column.x),
-        );
-        var b = mat4x4f(
-            load_x(j.x, end, column.y), load_x(j.y, end, column.y),
-            load_x(j.z, end, column.y), load_x(j.w, end, column.y),
-        );
-        var s = vec4f(1.0);
-        if p.mode != 0 {
-            s = four_weights(i, end, weighting);
+    var row = run.x;
+    loop {
+        let end = min(row + STEP, run.y);
+        for (var i = 0u; i < A_LOADS; i++) {
+            a[i] = load_a(row + (t + i * THREADS) / A_QUADS, end, quads.x);
+            s[i] = weight_at(row + (t + i * THREADS) / A_QUADS, end, index);
         }
-        let staged = select(0, min(step, span.y + step - row), row > span.x);
-        for (var r = lane; r < staged; r += lanes) {
-            let at = r * edge + mine;
-            let a0 = stage[at.x];
-            let a1 = stage[at.x + p.down];
-            let b0 = stage[at.y];
-            let b1 = stage[at.y + p.across];
-            c00 = add_outer(c00, a0, b0);
-            c01 = add_outer(c01, a0, b1);
-            c10 = add_outer(c10, a1, b0);
-            c11 = add_outer(c11, a1, b1);
+        for (var i = 0u; i < B_LOADS * u32(!DIAGONAL); i++) {
+            b[i] = load_x(row + (t + i * THREADS) / B_QUADS, end, quads.y);
+        }
+        if row > run.x {
+            multiply(t);
+        }
+        if row >= run.y {
+            break;
         }
         workgroupBarrier();
-        a = mat4x4f(kept(a[0], s.x) * s.x, kept(a[1], s.y) * s.y, kept(a[2], s.z) * s.z, kept(a[3], s.w) * s.w);
-        b = mat4x4f(kept(b[0], s.x), kept(b[1], s.y), kept(b[2], s.z), kept(b[3], s.w));
-        stage_four(t, THREADS, a);
-        stage_four(4 * THREADS + t, THREADS, b);
-        sums += (a[0] + a[1]) + (a[2] + a[3]);
-        weight += s;
+        for (var i = 0u; i < A_LOADS; i++) {
+            var value = a[i] * params.a_gain;
+            if PRODUCT == RESIDUALS {
+                sums += a[i];
+            } else {
+                s[i] = sqrt(s[i]);
+                value = weighted(a[i], vec4f(s[i] * params.a_gain));
+                sums += rounded(value) * s[i];
+                squares += value * value;
+                weight += s[i] * s[i];
+            }
+            if STEP * A_QUADS >= THREADS || t < STEP * A_QUADS {
+                stage_a((t + i * THREADS) / A_QUADS, t % A_QUADS, value);
+            }
+        }
+        for (var i = 0u; i < B_LOADS * u32(!DIAGONAL); i++) {
+            var value = b[i] * params.b_gain;
+            if PRODUCT != RESIDUALS {
+                value = weighted(b[i], vec4f(s[i % A_LOADS] * params.b_gain));
+            }
+            if STEP * B_QUADS >= THREADS || t < STEP * B_QUADS {
+                stage_b((t + i * THREADS) / B_QUADS, t % B_QUADS, value);
+            }
+        }
         workgroupBarrier();
+        row += STEP;
     }
 
-    let half = 2 * edge.x * edge.y;
-    let base = (group.y * grid.x + group.x) * (2 * half + edge.x + 1);
-    write_half(t, base, c00, c01);
-    write_half(t, base + half, c10, c11);
-    stage[t] = sums;
-    stage[THREADS + t] = vec4f(dot(weight, vec4f(1.0)));
-    workgroupBarrier();
-    if t <= edge.x {
-        out[base + 2 * half + t] = lane_sum(select(t, THREADS, t == edge.x), edge.x, THREADS / edge.x);
+    var at = (group.y * grid.x + group.x) * (HEIGHT * B_QUADS + 2 * A_QUADS + 1);
+    for (var band = 0u; band < HEIGHT / BAND; band++) {
+        next_band(t, band);
+        for (var i = t; i < BAND * B_QUADS; i += THREADS) {
+            parts[at + i] = band_at(i / B_QUADS, i % B_QUADS);
+        }
+        at += BAND * B_QUADS;
     }
-    finish(t, row >= span.y + step);
+    let totals = mat3x4f(lane_sum(t, sums, A_QUADS), lane_sum(t, squares, A_QUADS), lane_sum(t, vec4f(weight), A_QUADS));
+    if t < A_QUADS {
+        parts[at + t] = totals[0];
+        parts[at + A_QUADS + t] = totals[1];
+    }
+    if t == 0 {
+        parts[at + 2 * A_QUADS] = totals[2];
+    }
+    finish(t, row >= run.y);
 }

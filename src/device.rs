@@ -5,32 +5,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use crate::backend::cpu::Cpu;
-use crate::backend::gpu::{Adapter, Context, Counters, Matrix, Settings, Tiles};
+use crate::backend::gpu::{Adapter, Context, Counters, Fault, Matrix, MatrixUnits, Settings, Tiles};
 use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
+pub use crate::choice::Work;
+use crate::choice::{Card, cores};
 use crate::error::{Error, Result};
 use crate::real::{Precision, View};
 use crate::watch::Watch;
 
 const VARIABLE: &str = "EIGENFIT_DEVICE";
-
-/// About how much a call will compute, so that [`Device::auto`] can weigh an upload against it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Work {
-    /// Reads of X.
-    pub passes: f64,
-    /// Multiply-adds for each element of X, over all passes.
-    pub products: f64,
-}
-
-impl Work {
-    /// What is assumed of a matrix that is readied for calls unknown.
-    pub(crate) const MANY_PASSES: Self = Self { passes: 100.0, products: 1000.0 };
-
-    /// One pass with this many multiply-adds for each element.
-    pub fn once(products: usize) -> Self {
-        Self { passes: 1.0, products: products as f64 }
-    }
-}
 
 #[derive(Clone)]
 enum Place {
@@ -75,7 +58,7 @@ impl Device {
     }
 
     /// For each call, the CPU or a hardware GPU, whichever should be faster with upload and start-up included.
-    /// `f64` input stays on the CPU. If the GPU fails, the work moves to the CPU and the fit's report says why.
+    /// `f64` input keeps its accuracy: a GPU iterates, and the CPU finishes. If the GPU fails, the work moves to the CPU and the fit's report says why.
     ///
     /// `EIGENFIT_DEVICE=cpu` or `gpu` makes this that device instead; another value is an error at first use.
     pub fn auto() -> Self {
@@ -101,7 +84,7 @@ impl Device {
     /// As [`Device::gpu`], on a wgpu device of your own. WebGPU's default limits are enough.
     #[cfg(feature = "gpu")]
     pub fn from_wgpu(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        Self::at(Place::Gpu(Arc::new(Context::new(device, queue))))
+        Self::at(Place::Gpu(Arc::new(Context::lent(device, queue))))
     }
 
     /// What `EIGENFIT_DEVICE` names if it is set, else a hardware GPU if there is one, else the CPU.
@@ -195,10 +178,17 @@ impl Device {
         self
     }
 
-    /// For tests: a GPU allocation fails if it would take a call beyond this many bytes.
+    /// Says which passes use the adapter's matrix units. The default is what `EIGENFIT_MATRIX_UNITS` names: `auto`,
+    /// `on` or `off`.
+    pub fn with_matrix_units(mut self, which: MatrixUnits) -> Self {
+        self.settings.matrix_units = Some(which);
+        self
+    }
+
+    /// For tests: makes the GPU fail in this way.
     #[doc(hidden)]
-    pub fn with_failing_allocations(mut self, beyond: usize) -> Self {
-        self.settings.capacity = Some(beyond);
+    pub fn with_fault(mut self, fault: Fault) -> Self {
+        self.settings.fault = Some(fault);
         self
     }
 
@@ -243,6 +233,11 @@ impl Device {
         &self.host
     }
 
+    #[cfg(feature = "gpu")]
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     pub(crate) fn prepare_for<'a>(&self, x: View<'a>, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
         self.prepare_resident(x, rows, work, None)
     }
@@ -275,9 +270,15 @@ impl Device {
                 Err(why @ Error::Gpu(_)) if self.may_move => {
                     Ok(on_cpu(cpu().instead_of_gpu(why.to_string())))
                 }
+                Ok(Some(draft)) if self.drafts(x) => Ok(on_cpu(cpu()).with_draft(draft)),
                 passes => Ok(passes?.unwrap_or_else(|| on_cpu(cpu()))),
             }
         })
+    }
+
+    /// Whether a GPU only leads the way, as the answer must have the accuracy of `f64`.
+    fn drafts(&self, x: View<'_>) -> bool {
+        matches!(self.place, Place::Auto) && x.precision() == Precision::Double
     }
 
     fn check(&self, x: View<'_>) -> Result<()> {
@@ -289,7 +290,7 @@ impl Device {
     }
 
     /// The GPU that every call must use, if there is such a one.
-    fn demanded(&self) -> Result<Option<Arc<Context>>> {
+    pub(crate) fn demanded(&self) -> Result<Option<Arc<Context>>> {
         match &self.place {
             Place::Cpu | Place::Auto => Ok(None),
             Place::AnyGpu => Context::shared().map(Some),
@@ -301,54 +302,16 @@ impl Device {
     /// The GPU for this call, if any. An error is a GPU that was wanted and cannot be had.
     fn context_for(&self, x: View<'_>, work: Work) -> Result<Option<Arc<Context>>> {
         let Place::Auto = self.place else { return self.demanded() };
-        let wins = |kind: &str| x.precision() == Precision::Single && gpu_wins(x.dim(), work, kind, cores());
-        if !cfg!(feature = "gpu") || !wins("discrete") {
+        let wins = |card: Card| card.wins(x.dim(), x.precision(), work, cores());
+        if !cfg!(feature = "gpu") || !wins(Card::FASTEST) {
             return Ok(None);
         }
-        Ok(Some(Context::shared()?).filter(|context| wins(context.adapter().kind)))
+        let pretends = self.settings.fault == Some(Fault::PosesAsCard);
+        let card = |context: &Context| Card::of(context.adapter()).or(pretends.then_some(Card::FASTEST));
+        Ok(Some(Context::shared()?).filter(|context| card(context).is_some_and(wins)))
     }
 }
 
 fn unknown_name(what: &str, name: &str) -> Error {
     Error::parameter(what, format!("{name:?}"), "it must be auto, cpu or gpu")
-}
-
-fn cores() -> usize {
-    static CORES: std::sync::LazyLock<usize> =
-        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    *CORES
-}
-
-/// Compares rough times for `f32` work. It ignores the thread count and whether the driver has started, so that a
-/// call always runs in the same place and gives the same bits.
-fn gpu_wins((rows, columns): (usize, usize), work: Work, kind: &str, cores: usize) -> bool {
-    const START_UP: f64 = 0.4;
-    const ROUND_TRIP: f64 = 2e-4;
-    const UPLOAD_RATE: f64 = 8e9;
-    let (elements, cores) = (rows as f64 * columns as f64, cores as f64);
-    let seconds = |bytes_per_second: f64, products_per_second: f64| {
-        (work.passes * 4.0 * elements / bytes_per_second).max(work.products * elements / products_per_second)
-    };
-    let on_gpu = match kind {
-        "discrete" => seconds(300e9, 3e12),
-        "integrated" => seconds(60e9, 5e11),
-        _ => return false,
-    };
-    let overhead = START_UP + work.passes * ROUND_TRIP + 4.0 * elements / UPLOAD_RATE;
-    overhead + on_gpu < seconds((10e9 * cores).min(80e9), 40e9 * cores)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn auto_takes_a_hardware_gpu_only_for_work_that_repays_the_upload() {
-        let (large, search) = ((4_000_000, 128), Work { passes: 30.0, products: 6000.0 });
-        assert!(gpu_wins(large, search, "discrete", 16));
-        assert!(!gpu_wins(large, search, "software", 1));
-        assert!(!gpu_wins(large, search, "integrated", 16));
-        assert!(!gpu_wins(large, Work::once(10), "discrete", 2));
-        assert!(!gpu_wins((569, 30), search, "discrete", 1));
-    }
 }

@@ -16,9 +16,12 @@
 #![warn(missing_docs)]
 
 pub mod backend;
+mod choice;
 mod covariance;
 mod data;
 mod device;
+#[cfg(feature = "gpu")]
+mod embedded;
 mod error;
 pub mod files;
 mod labels;
@@ -45,10 +48,14 @@ mod threads;
 mod vector;
 mod watch;
 
-pub use backend::gpu::{Adapter, Counters, Tiles};
+#[doc(hidden)]
+pub use backend::gpu::Fault;
+pub use backend::gpu::{Adapter, Counters, MatrixUnits, Tiles};
 pub use covariance::{Covariance, FittedCovariance};
 pub use data::{BlockVisitor, Data, Weighted};
 pub use device::{Device, Work};
+#[cfg(feature = "gpu")]
+pub use embedded::BufferMatrix;
 pub use error::{Error, Result};
 pub use labels::{AnyLabel, Label};
 pub use linear::{

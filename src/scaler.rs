@@ -52,7 +52,11 @@ impl StandardScaler {
 
     /// The same for rows that are already on a device or behind a backend.
     pub fn fit_passes(&self, passes: &Passes<'_>) -> Result<FittedScaler> {
-        let moments = passes.moments_of(&Weighting::default(), true)?;
+        let measure = |passes: Passes<'_>| passes.moments_of(&Weighting::default(), true);
+        let moments = match measure(passes.unless_brief(1)) {
+            Err(Error::Overflow { .. }) => measure(passes.in_double()),
+            found => found,
+        }?;
         if moments.weight.iter().all(|&weight| weight == 0.0) {
             // Values may all be missing, but weights may not all be 0.
             divisor(passes.census()?.weight.sum(), 0)?;

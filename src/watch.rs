@@ -1,6 +1,7 @@
 //! One call's line to the progress callback: what it reports, and how it learns that it is cancelled.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
@@ -50,6 +51,7 @@ struct State {
     progress: Progress,
     passes: usize,
     called: Option<Instant>,
+    by_device: BTreeMap<&'static str, usize>,
 }
 
 thread_local! {
@@ -84,8 +86,14 @@ impl Watch {
     }
 
     /// Passes over all rows so far.
-    pub fn passes(&self) -> usize {
-        self.state().passes
+    pub fn passes(&self) -> (usize, BTreeMap<&'static str, usize>) {
+        let state = self.state();
+        (state.passes, state.by_device.clone())
+    }
+
+    /// Counts a pass of any size that has run on this device.
+    pub fn count(&self, device: &'static str) {
+        *self.state().by_device.entry(device).or_default() += 1;
     }
 
     /// Sets what the next calls of the callback show.

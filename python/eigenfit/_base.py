@@ -60,6 +60,7 @@ class Estimator:
         self.device_: str = found["device"]
         self.moved_to_cpu_: str | None = found["moved_to_cpu"]
         self.n_passes_: int = found["passes"]
+        self.passes_by_device_: dict[str, int] = found["passes_by_device"]
         return found
 
     def _current(self) -> Model:

@@ -229,7 +229,7 @@ impl Model {
             ($($name:ident: $value:expr),* $(,)?) => {{ $(all.set_item(stringify!($name), $value)?;)* }};
         }
         let vector = |values: &[f64]| PyArray1::from_slice(py, values);
-        let Report { device, moved_to_cpu, passes } = match &self.0.model {
+        let Report { device, moved_to_cpu, passes, passes_by_device } = match &self.0.model {
             Kind::Scaler(scaler) => {
                 let settings = scaler.settings();
                 set! {
@@ -275,6 +275,7 @@ impl Model {
             Kind::Covariance(_) => return Err(raise(self.lacks("estimator in Python"))),
         };
         set!(kind: self.0.model.kind(), device: device, moved_to_cpu: moved_to_cpu, passes: passes);
+        set!(passes_by_device: passes_by_device);
         Ok(all)
     }
 

@@ -6,6 +6,7 @@
 
 pub(crate) mod cpu;
 mod frame;
+#[cfg_attr(not(feature = "gpu"), path = "gpu/absent.rs")]
 pub(crate) mod gpu;
 mod host;
 #[cfg(feature = "gpu")]
@@ -25,15 +26,16 @@ pub(crate) use host::Host;
 #[cfg(feature = "gpu")]
 use host::exclusively;
 pub use nearest::{NearRow, Nearest};
+pub(crate) use passes::Sampled;
 pub use passes::{Passes, Report};
 pub use rates::Rates;
 pub use reference::Reference;
 pub use reply::{Census, Evaluation, Gradient, Moments, Reply, Sample, Scatter};
-pub use request::{Affine, Batch, Loss, Pass, Request, Target, Weighting};
+pub use request::{Affine, Batch, Loss, Pass, Prediction, Request, Target, Weighting};
 pub use rows::RowData;
 
 use crate::error::Result;
-use crate::real::{Precision, View};
+use crate::real::{Precision, Values, View};
 pub use crate::simd::SimdLevel;
 pub use crate::watch::{Progress, Standing};
 
@@ -84,6 +86,17 @@ pub trait Backend: Send + Sync {
     fn select(&self, _columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
         Ok(None)
     }
+
+    /// The rows that [`Pass::Sample`] would return, kept where these are, with their [`Sample::inflation`]. `None`
+    /// has them fetched to the host.
+    fn sample(&self, _rates: &[f64]) -> Result<Option<(Box<dyn Backend + '_>, f64)>> {
+        Ok(None)
+    }
+
+    /// What a classifier with these decision values makes of each row. `None` leaves that step to the host.
+    fn predict(&self, _map: &Affine, _prediction: Prediction) -> Result<Option<Values>> {
+        Ok(None)
+    }
 }
 
 impl<B: Backend + ?Sized> Backend for &B {
@@ -113,5 +126,13 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
         (**self).borrow_rows()
+    }
+
+    fn sample(&self, rates: &[f64]) -> Result<Option<(Box<dyn Backend + '_>, f64)>> {
+        (**self).sample(rates)
+    }
+
+    fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Option<Values>> {
+        (**self).predict(map, prediction)
     }
 }

@@ -1,11 +1,13 @@
 //! The typed front of a backend: checks requests, counts passes and reports progress.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::cpu::Cpu;
+use super::rows::HeldRows;
 use super::*;
 use crate::error::Error;
 use crate::real::{Values, View, expect_room};
@@ -20,11 +22,19 @@ pub struct Report {
     pub moved_to_cpu: Option<String>,
     /// Passes over all rows.
     pub passes: usize,
+    /// Passes by where they ran, `cpu` or `gpu`: those over all rows, and those over a sample or some of the columns.
+    #[serde(default)]
+    pub passes_by_device: BTreeMap<String, usize>,
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} pass{} on {}", self.passes, if self.passes == 1 { "" } else { "es" }, self.device)?;
+        if let (Some(on_gpu), Some(on_cpu)) =
+            (self.passes_by_device.get("gpu"), self.passes_by_device.get("cpu"))
+        {
+            write!(f, " (with samples, {on_gpu} on the GPU and {on_cpu} on the CPU)")?;
+        }
         self.moved_to_cpu.iter().try_for_each(|why| write!(f, " (moved to the CPU: {why})"))
     }
 }
@@ -43,6 +53,14 @@ pub struct Passes<'a> {
     precision: Precision,
     /// The type that the values came in, whatever the arithmetic.
     stored: Precision,
+    draft: Option<Box<Passes<'a>>>,
+}
+
+/// A sample of some rows, where those are.
+pub(crate) struct Sampled<'a> {
+    pub passes: Passes<'a>,
+    /// See [`Sample::inflation`].
+    pub inflation: f64,
 }
 
 macro_rules! expect_reply {
@@ -67,6 +85,7 @@ impl<'a> Passes<'a> {
             columns,
             precision,
             stored: precision,
+            draft: None,
         }
     }
 
@@ -77,6 +96,16 @@ impl<'a> Passes<'a> {
 
     pub(crate) fn stored(&self) -> Precision {
         self.stored
+    }
+
+    /// Gives `f64` rows on the host a copy on a GPU, for the steps that only lead towards the answer.
+    pub(crate) fn with_draft(self, draft: Self) -> Self {
+        Self { draft: Some(Box::new(draft)), ..self }
+    }
+
+    /// The passes that an iteration should start on: in `f32`, unless these rows have no such form.
+    pub(crate) fn draft(&self) -> &Self {
+        self.draft.as_deref().unwrap_or(self)
     }
 
     /// Passes on another backend that report to the same callback and counter.
@@ -100,6 +129,17 @@ impl<'a> Passes<'a> {
         }
     }
 
+    /// The same rows, but on the host if a pass with this many outputs would not repay a trip to the device.
+    pub(crate) fn unless_brief(&self, outputs: usize) -> Passes<'_> {
+        let on_host = self.rows as f64 * self.columns as f64 * (Rates::HOST.read + 2.0 * outputs as f64);
+        let saved = self.rates().round_trip - Rates::HOST.round_trip;
+        if on_host < saved && self.backend.borrow_rows().is_some() {
+            self.in_double()
+        } else {
+            self.reborrow()
+        }
+    }
+
     /// The rows as mapped by `map`, computed anew in every pass.
     pub(crate) fn viewed(&self, map: Affine) -> Passes<'_> {
         let map = self.view.as_ref().map(|first| map.after(first)).unwrap_or(map);
@@ -111,6 +151,7 @@ impl<'a> Passes<'a> {
         if self.view.is_none() && !self.precise {
             self.announce("project", true)?;
             if let Some(backend) = self.backend.materialise(&map)? {
+                self.host.watch.count(place(&self.backend.info()));
                 return Ok(self.sibling(backend));
             }
         }
@@ -129,10 +170,20 @@ impl<'a> Passes<'a> {
         self.backend.borrow_rows().filter(|_| self.view.is_none())
     }
 
-    /// Passes over a sample of these rows, on the host.
-    pub(crate) fn over_sample<'b>(&self, sample: &'b Sample, census: &Census) -> Passes<'b> {
-        let backend = Cpu::new(sample.x.view(), sample.row_data(census), &self.host);
-        Passes { counted: false, ..self.sibling(Box::new(backend)) }
+    /// The rows of [`Pass::Sample`], where the backend can keep them and else on the host.
+    pub(crate) fn sampled(&self, rates: Vec<f64>, census: &Census) -> Result<Sampled<'_>> {
+        let kept = if self.view.is_none() && !self.precise { self.backend.sample(&rates)? } else { None };
+        if let Some((backend, inflation)) = kept {
+            return Ok(Sampled { passes: Passes { counted: false, ..self.sibling(backend) }, inflation });
+        }
+        let sample = self.sample(rates)?;
+        Ok(Sampled { inflation: sample.inflation, passes: self.on_host(sample, census) })
+    }
+
+    /// Passes over rows that stand for these. They do not count as passes over X.
+    pub(crate) fn on_host(&self, sample: Sample, census: &Census) -> Passes<'static> {
+        let (x, data) = HeldRows::of(sample, census);
+        Passes { counted: false, ..self.sibling(Box::new(Cpu::owning(x, data, &self.host))) }
     }
 
     /// Runs `work` on the device's threads. Parallel host code belongs inside this.
@@ -166,8 +217,12 @@ impl<'a> Passes<'a> {
 
     /// Where the passes so far ran, and how many there were.
     pub fn report(&self) -> Report {
-        let Info { device, moved_to_cpu, .. } = self.backend.info();
-        Report { device, moved_to_cpu, passes: self.host.watch.passes() }
+        let (passes, by_device) = self.host.watch.passes();
+        let draft = self.draft().backend.info();
+        let Info { device, .. } =
+            if by_device.contains_key("gpu") { draft.clone() } else { self.backend.info() };
+        let passes_by_device = by_device.into_iter().map(|(name, count)| (name.into(), count)).collect();
+        Report { device, moved_to_cpu: draft.moved_to_cpu, passes, passes_by_device }
     }
 
     fn announce(&self, pass: &'static str, reads_all_rows: bool) -> Result<()> {
@@ -179,7 +234,22 @@ impl<'a> Passes<'a> {
         request.check(self.backend.info().columns)?;
         self.announce(request.pass.name(), request.pass.reads_all_rows())?;
         expect_room(request.pass.bytes(self.columns))?;
-        self.host.install_unless(self.backend.is_brief(request), || self.backend.run(request))
+        let reply = self.host.install_unless(self.backend.is_brief(request), || self.backend.run(request))?;
+        if request.pass.reads_all_rows() {
+            let needs_host = request.precise || matches!(request.pass, Pass::Nearest { .. });
+            self.host.watch.count(if needs_host { "cpu" } else { place(&self.backend.info()) });
+        }
+        Ok(reply)
+    }
+
+    /// See [`Backend::predict`].
+    pub(crate) fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Option<Values>> {
+        if self.view.is_some() || self.precise || place(&self.backend.info()) == "cpu" {
+            return Ok(None);
+        }
+        map.check(self.columns)?;
+        self.announce("project", true)?;
+        self.host.install(|| self.backend.predict(map, prediction))
     }
 
     fn pass(&self, pass: Pass) -> Result<Reply> {
@@ -245,6 +315,11 @@ impl<'a> Passes<'a> {
     pub(crate) fn scatter_of(&self, weighting: &Weighting) -> Result<Scatter> {
         only(self.scatter(vec![weighting.clone()])?)
     }
+}
+
+/// Where a backend runs the passes that are not in `f64`.
+fn place(info: &Info) -> &'static str {
+    if info.device.starts_with("gpu") && info.moved_to_cpu.is_none() { "gpu" } else { "cpu" }
 }
 
 fn only<T>(mut results: Vec<T>) -> Result<T> {

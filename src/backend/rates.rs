@@ -24,4 +24,7 @@ impl Rates {
     /// A graphics card, at the rates that `auto` assumes of one: 6 TFLOP/s, 300 GB/s and 0.2 ms, beside a host of
     /// 300 GFLOP/s.
     pub const CARD: Self = Self { operation: 0.05, read: 4.0, round_trip: 6e7, rough_columns: usize::MAX };
+
+    /// A card for data centres, whose matrix units run the products.
+    pub const DATA_CENTRE: Self = Self { operation: 0.003, read: 0.4, round_trip: 3e7, ..Self::CARD };
 }

@@ -98,6 +98,17 @@ impl Loss {
     }
 }
 
+/// What a classifier makes of a row's decision values. One value means two classes; more mean softmax.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Prediction {
+    /// Each class's probability.
+    Probabilities,
+    /// Their logarithms, which stay finite where the probabilities round to 0.
+    LogProbabilities,
+    /// The number of the first likeliest class.
+    Classes,
+}
+
 /// Which rows one model of a [`Batch`] sees, and how.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {

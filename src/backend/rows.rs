@@ -1,15 +1,16 @@
 //! What travels with a block of rows, and the two passes that need little else: census and sample.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::reply::{Census, Sample};
-use super::request::Weighting;
+use super::request::{Loss, Pass, Weighting};
 use crate::error::{Error, Result, expect_count};
 use crate::parts::{reduce_tree, split_evenly};
-use crate::real::{Real, View, either};
+use crate::real::{Real, Values, View, either};
 
 /// Labels, weights and groups of a block of rows. A missing one reads as class 0, weight 1, group 0.
 #[derive(Clone, Copy, Debug, Default)]
@@ -165,25 +166,124 @@ impl<'a> RowData<'a> {
         }
     }
 
-    pub(crate) fn sample(&self, x: View<'_>, rates: &[f64]) -> Result<Sample> {
+    /// Which of this many rows [`Pass::Sample`] keeps.
+    pub(crate) fn draw(&self, rows: usize, rates: &[f64]) -> Result<Draw> {
         expect_count("number of sampling rates", self.n_classes.max(1), rates.len())?;
         let chance = |row: usize| (rates[self.label(row) as usize] * self.weight(row)).min(1.0);
-        let draw = |range: Range<usize>| -> Vec<usize> {
-            range.filter(|&row| uniform((self.first_row + row) as u64) < chance(row)).collect()
+        let some = |range: Range<usize>| {
+            let mut draw =
+                Draw { n_classes: self.n_classes.max(1), n_groups: self.n_groups.max(1), ..Draw::default() };
+            // Most rows are ruled out by their hash alone.
+            let most = if self.weights.is_some() {
+                1.0
+            } else {
+                rates.iter().fold(0.0, |most: f64, &rate| most.max(rate))
+            };
+            let is_drawn = |&row: &usize| {
+                let hash = uniform((self.first_row + row) as u64);
+                hash < most && hash < chance(row)
+            };
+            for row in range.filter(is_drawn) {
+                draw.rows.push(row);
+                draw.labels.push(self.label(row));
+                draw.groups.push(self.group(row));
+                draw.weights.push(self.weight(row) / chance(row));
+                draw.inflation = draw.inflation.max(1.0 / chance(row));
+            }
+            draw.inflation = draw.inflation.max(1.0);
+            draw
         };
-        let kept = reduce_tree(&split_evenly(x.dim().0, 1 << 15, 1), &draw, &|a, b| a.extend(b));
-        let rows = x.gather_as(x.precision(), kept.len(), |i| kept[i])?;
-        // A pass over the sample could not say which row of X a bad value came from.
-        if !rows.view().is_finite() {
-            return Err(x.blame(false));
+        Ok(reduce_tree(&split_evenly(rows, 1 << 15, 1), &some, &|a, b| {
+            a.rows.extend(b.rows);
+            a.labels.extend(b.labels);
+            a.groups.extend(b.groups);
+            a.weights.extend(b.weights);
+            a.inflation = a.inflation.max(b.inflation);
+        }))
+    }
+
+    pub(crate) fn sample(&self, x: View<'_>, rates: &[f64]) -> Result<Sample> {
+        let draw = self.draw(x.dim().0, rates)?;
+        let rows = x.gather_as(x.precision(), draw.rows.len(), |i| draw.rows[i])?;
+        draw.with(rows).ok_or_else(|| x.blame(false))
+    }
+
+    /// Checks that a pass's models have an output for every class.
+    pub(crate) fn check_classes(&self, pass: &Pass) -> Result<()> {
+        let classes = match pass {
+            Pass::Evaluate { batch, .. } => batch.loss.width().max(2),
+            Pass::Gradient(batch) | Pass::Curvature { batch, .. }
+                if matches!(batch.loss, Loss::Softmax(_)) =>
+            {
+                batch.loss.width()
+            }
+            _ => return Ok(()),
+        };
+        if self.labels.is_some() && self.n_classes > classes {
+            return Err(Error::shape("classes of the labels", format!("at most {classes}"), self.n_classes));
         }
-        Ok(Sample {
-            x: rows,
-            labels: kept.iter().map(|&row| self.label(row)).collect(),
-            groups: kept.iter().map(|&row| self.group(row)).collect(),
-            weights: kept.iter().map(|&row| self.weight(row) / chance(row)).collect(),
-            inflation: kept.iter().map(|&row| 1.0 / chance(row)).fold(1.0, f64::max),
-        })
+        Ok(())
+    }
+}
+
+/// A [`Sample`] without its values.
+#[derive(Default)]
+pub(crate) struct Draw {
+    /// Their places, rising, unless the sample came from elsewhere.
+    pub rows: Vec<usize>,
+    labels: Vec<u32>,
+    groups: Vec<u32>,
+    weights: Vec<f64>,
+    pub inflation: f64,
+    n_classes: usize,
+    n_groups: usize,
+}
+
+impl Draw {
+    /// `None` if a value is not finite, as a pass over the sample could not say which row of X it came from.
+    pub fn with(self, x: Values) -> Option<Sample> {
+        let Self { labels, groups, weights, inflation, .. } = self;
+        x.view().is_finite().then_some(Sample { x, labels, groups, weights, inflation })
+    }
+}
+
+/// The data of a backend's rows.
+#[derive(Clone)]
+pub(crate) enum HeldRows<'a> {
+    Lent(RowData<'a>),
+    Drawn(Arc<Draw>),
+}
+
+impl HeldRows<'_> {
+    /// Takes a sample apart.
+    pub fn of(Sample { x, labels, groups, weights, inflation }: Sample, census: &Census) -> (Values, Self) {
+        let (n_groups, n_classes) = census.rows.dim();
+        (
+            x,
+            Self::Drawn(Arc::new(Draw {
+                rows: Vec::new(),
+                labels,
+                groups,
+                weights,
+                inflation,
+                n_classes,
+                n_groups,
+            })),
+        )
+    }
+
+    pub fn get(&self) -> RowData<'_> {
+        match self {
+            Self::Lent(data) => *data,
+            Self::Drawn(draw) => RowData {
+                labels: Some(&draw.labels),
+                weights: Some(&draw.weights),
+                groups: Some(&draw.groups),
+                n_classes: draw.n_classes,
+                n_groups: draw.n_groups,
+                first_row: 0,
+            },
+        }
     }
 }
 
@@ -194,12 +294,4 @@ pub(crate) fn uniform(index: u64) -> f64 {
     z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     (((z ^ (z >> 31)) >> 11) as i64) as f64 / (1u64 << 53) as f64
-}
-
-impl Sample {
-    pub(crate) fn row_data(&self, census: &Census) -> RowData<'_> {
-        let (n_groups, n_classes) = census.rows.dim();
-        let (labels, weights, groups) = (Some(&*self.labels), Some(&*self.weights), Some(&*self.groups));
-        RowData { labels, n_classes, weights, groups, n_groups, first_row: 0 }
-    }
 }

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::classifier::Kind;
-use crate::backend::{Affine, Report, RowData};
+use crate::backend::{Affine, Passes, Prediction, Report, RowData};
+use crate::real::either;
 use crate::solver::linear::Start;
 use crate::{Data, Device, Error, Excess, Label, Real, Result, Separation, Stop, Work};
 
@@ -157,21 +158,38 @@ impl<L: Label> FittedClassifier<L> {
 
     /// Rows × outputs, in the type of `x`.
     pub fn decision_values<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        let passes = x.passes(device, RowData::default(), Work::once(self.model.map.outputs()))?;
-        passes.project(self.model.map.clone()).map(Real::unwrap)
+        self.prepare(device, x)?.project(self.model.map.clone()).map(Real::unwrap)
+    }
+
+    fn prepare<'a>(&self, device: &Device, x: &'a (impl Data + ?Sized)) -> Result<Passes<'a>> {
+        x.passes(device, RowData::default(), Work::once(self.model.map.outputs()))
     }
 
     /// Rows × classes. A [`LinearSvc`](crate::LinearSvc) has none, and gives an error.
     pub fn probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        device.host().probabilities(self.log_odds(device, x)?)
+        self.chances(device, x, Prediction::Probabilities)
     }
 
     /// The logarithms of [`FittedClassifier::probabilities`], exact where those round to 0.
     pub fn log_probabilities<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        device.host().log_probabilities(self.log_odds(device, x)?)
+        self.chances(device, x, Prediction::LogProbabilities)
     }
 
-    fn log_odds<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
+    fn chances<D: Data + ?Sized>(
+        &self,
+        device: &Device,
+        x: &D,
+        kind: Prediction,
+    ) -> Result<Array2<D::Element>> {
+        self.expect_probabilities()?;
+        let passes = self.prepare(device, x)?;
+        match passes.predict(&self.model.map, kind)? {
+            Some(found) => Ok(Real::unwrap(found)),
+            None => device.host().probabilities(Real::unwrap(passes.project(self.model.map.clone())?), kind),
+        }
+    }
+
+    pub(crate) fn expect_probabilities(&self) -> Result<()> {
         if !self.has_probabilities() {
             return Err(Error::parameter(
                 "classifier",
@@ -179,7 +197,7 @@ impl<L: Label> FittedClassifier<L> {
                 "only logistic regression gives probabilities",
             ));
         }
-        self.decision_values(device, x)
+        Ok(())
     }
 
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
@@ -188,7 +206,11 @@ impl<L: Label> FittedClassifier<L> {
         // Many decision values per row would take longer to store than to compute, so they stay in cache.
         let step = (CACHED_VALUES / outputs).max(4 * outputs);
         if outputs < 4 || x.size().0 <= 2 * step || device.adapter().is_some() {
-            return host.classes(self.decision_values(device, x)?);
+            let passes = self.prepare(device, x)?;
+            return match passes.predict(&self.model.map, Prediction::Classes)? {
+                Some(classes) => Ok(f32::unwrap(classes).into_iter().map(|class| class as u32).collect()),
+                None => either!(passes.project(self.model.map.clone())?.view(), z => host.classes(z)),
+            };
         }
         let mut indices = Vec::with_capacity(x.size().0);
         x.for_each_block(device, &mut |block| {
@@ -197,7 +219,8 @@ impl<L: Label> FittedClassifier<L> {
             let classify = |(index, part): (usize, &ArrayView2<'_, _>)| {
                 host.classes(
                     self.decision_values(device, part)
-                        .map_err(|error| error.offset_rows(first_row + index * step))?,
+                        .map_err(|error| error.offset_rows(first_row + index * step))?
+                        .view(),
                 )
             };
             let found =

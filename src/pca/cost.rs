@@ -2,6 +2,7 @@
 //! choice is the same at any thread count.
 
 use super::PcaSolver;
+use crate::backend::{Passes, Rates};
 use crate::device::Work;
 use crate::real::Precision;
 use crate::solver::eigen::{Cost, HOST_PRODUCT, Krylov, Wanted, leading_cost};
@@ -26,36 +27,61 @@ pub(super) struct Costs {
     bulky: bool,
 }
 
-/// The cost of multiplying by the scatter matrix, straight from the rows. Unless they are `in_memory`, steps are dear.
-pub(super) fn power_product(rows: usize, columns: usize, precision: Precision, in_memory: bool) -> Cost {
+/// Where the rows lie.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// In this process's memory, with passes on its threads. Elsewhere steps are dear.
+    is_host: bool,
+    rates: Rates,
+}
+
+impl Place {
+    pub const HOST: Self = Self { is_host: true, rates: Rates::HOST };
+
+    pub fn of(passes: &Passes<'_>) -> Self {
+        let rates = passes.rates();
+        Self { is_host: passes.borrow_rows().is_some() && rates.round_trip <= Rates::HOST.round_trip, rates }
+    }
+
+    fn read(&self) -> f64 {
+        READ * self.rates.read / Rates::HOST.read
+    }
+}
+
+/// The cost of multiplying by the scatter matrix, straight from the rows.
+pub(super) fn power_product(rows: usize, columns: usize, precision: Precision, place: Place) -> Cost {
     let elements = precision.pick(1.0, 2.0) * rows as f64 * columns as f64;
     Cost {
-        step: elements * if in_memory { 5.0 } else { READ },
-        vector: 2.7 * elements,
-        few_steps: !in_memory,
+        step: if place.is_host {
+            5.0 * elements
+        } else {
+            elements * place.read() + place.rates.round_trip / 2.0
+        },
+        vector: 2.7 * elements * place.rates.operation,
+        few_steps: !place.is_host,
     }
 }
 
 impl Costs {
-    pub fn new(rows: usize, columns: usize, wanted: Wanted, precision: Precision, in_memory: bool) -> Self {
+    pub fn new(rows: usize, columns: usize, wanted: Wanted, precision: Precision, place: Place) -> Self {
         let (elements, order, width) =
             (rows as f64 * columns as f64, rows.min(columns), precision.pick(1.0, 2.0));
         let products = if rows < columns {
             // The rows are widened twice, and the components are one more product.
             HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 30.0 * READ
         } else {
-            width * columns as f64 / 2.0
+            width * columns as f64 / 2.0 * place.rates.operation
         };
         let basis = 16.0 * columns as f64 * (3.0 * wanted.count as f64).max(64.0);
         Self {
             bulky: basis > (elements * width + f64::from(64 << 20)).max(24.0 * (order as f64).powi(2)),
             direct: elements * products + leading_cost(order, wanted),
-            power: elements * width * READ
+            power: elements * width * place.read()
                 + BASIS * columns.saturating_sub(CACHED_COLUMNS) as f64 * wanted.count.max(4) as f64
                 + Krylov::expected_cost(
                     columns,
                     wanted.count,
-                    power_product(rows, columns, precision, in_memory),
+                    power_product(rows, columns, precision, place),
                 ),
             open_ended: wanted.share > 0.0,
             elements,

@@ -255,7 +255,11 @@ impl FittedPca {
     }
 
     pub(crate) fn needs_double(&self, passes: &Passes<'_>) -> bool {
-        self.cancellation * passes.precision().epsilon() > SCORE_ERROR
+        self.needs_double_beside(passes.precision())
+    }
+
+    pub(crate) fn needs_double_beside(&self, arithmetic: crate::Precision) -> bool {
+        self.cancellation * arithmetic.epsilon() > SCORE_ERROR
     }
 
     /// The same components, for rows from which `shift` has been subtracted.

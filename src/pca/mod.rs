@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use fitted::FittedPca;
 
-use self::cost::Costs;
+use self::cost::{Costs, Place};
 use self::problem::Problem;
 use crate::backend::{Passes, RowData, Scatter, Weighting};
 use crate::data::Data;
@@ -158,7 +158,7 @@ impl Pca {
 
     fn costs(&self, rows: usize, columns: usize, precision: Precision) -> Costs {
         let wanted = self.wanted(rows.min(columns)).unwrap_or(Wanted { count: 1, share: 0.0 });
-        Costs::new(rows, columns, wanted, precision, true)
+        Costs::new(rows, columns, wanted, precision, Place::HOST)
     }
 
     /// Whether a fit of this shape would start from the scatter matrix.
@@ -186,7 +186,7 @@ impl Pca {
                 passes.columns(),
                 problem.wanted,
                 passes.precision(),
-                problem.in_memory,
+                Place::of(passes),
             );
             let iterated = match scatter.is_none() && costs.starts_with_power(solver) {
                 true => power::decompose(&problem, costs.power_budget(solver))?,

@@ -3,7 +3,7 @@
 use ndarray::{Array2, ArrayView2, aview1};
 
 use super::PcaSolver;
-use super::cost::power_product;
+use super::cost::{Place, power_product};
 use super::problem::{Decomposition, Problem};
 use crate::backend::{Batch, Loss, Passes};
 use crate::error::Result;
@@ -14,10 +14,12 @@ use crate::solver::eigen::{Ending, Krylov, Operator, coverage};
 pub(super) fn decompose(problem: &Problem<'_>, budget: f64) -> Result<Option<Decomposition>> {
     let passes = problem.passes;
     let mut start = Array2::zeros((0, passes.columns()));
-    if passes.precision() == Precision::Single {
-        match iterate(problem, passes, start, budget)? {
+    if passes.draft().precision() == Precision::Single {
+        match iterate(problem, passes.draft(), start, budget)? {
             (_, Ending::TooSlow) => return Ok(None),
-            (found, Ending::Found) if !problem.small => return Ok(Some(found)),
+            (found, Ending::Found) if !problem.small && passes.precision() == Precision::Single => {
+                return Ok(Some(found));
+            }
             (found, _) => start = found.spectrum.vectors,
         }
     }
@@ -51,7 +53,7 @@ fn iterate(
     let tolerance = if single { 1e-4 } else { problem.tolerance };
     // A score is a sum of terms that may cancel, so its error is ε times the root of their variance.
     let floor = columns.floor(if single { (10.0 * precision.epsilon() / tolerance).powi(2) } else { 0.0 });
-    let cost = power_product(problem.rows, passes.columns(), precision, problem.in_memory);
+    let cost = power_product(problem.rows, passes.columns(), precision, Place::of(passes));
     let operator = Operator { apply: &apply, cost, epsilon: precision.epsilon(), trace, floor: &floor };
     let aim = if problem.small && !single { tolerance * tolerance } else { tolerance / 100.0 };
     let krylov = Krylov { operator, tolerance, aim, budget };

@@ -3,7 +3,7 @@
 use ndarray::{Array2, aview1};
 
 use super::{Pca, PcaSolver};
-use crate::backend::{Affine, Census, Moments, Passes, Rates, Weighting};
+use crate::backend::{Affine, Census, Moments, Passes, Weighting};
 use crate::error::{Result, expect_count};
 use crate::real::Precision;
 use crate::solver::eigen::{Spectrum, Wanted, along, orthogonalise};
@@ -31,8 +31,6 @@ pub(super) struct Problem<'a> {
     /// The relative error allowed in an eigenvalue.
     pub tolerance: f64,
     pub small: bool,
-    /// Whether a pass only reads the host's memory.
-    pub in_memory: bool,
 }
 
 /// The columns, after [`Problem::factor`].
@@ -74,8 +72,7 @@ impl<'a> Problem<'a> {
         expect_count("length of the column scale", p, factor.len())?;
         let small = !has_scatter && passes.rows() as f64 * p as f64 * p.min(rows).max(32) as f64 <= SMALL;
         let tolerance = if small { 1e-11 } else { passes.precision().pick(1e-4, 1e-8) };
-        let in_memory = passes.borrow_rows().is_some() && passes.rates().round_trip <= Rates::HOST.round_trip;
-        Ok(Self { in_memory, passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
+        Ok(Self { passes, weighting, census, factor, rows, weight, wanted, tolerance, small })
     }
 
     pub fn columns(&self, moments: &Moments) -> Columns {

@@ -7,6 +7,7 @@ use ndarray::{Array2, ArrayView2, Axis, aview1};
 
 use super::PcaSolver;
 use super::problem::{Columns, Decomposition, Problem};
+use crate::backend::rows::HeldRows;
 use crate::error::Result;
 use crate::real::expect_room;
 use crate::solver::dense::{add_product, product};
@@ -25,8 +26,9 @@ pub(super) fn decompose(problem: &Problem<'_>) -> Result<Decomposition> {
     let rows = match problem.passes.borrow_rows() {
         Some(rows) => rows,
         None => {
-            fetched = problem.passes.sample(vec![f64::MAX; problem.census.rows.ncols()])?;
-            (fetched.x.view(), fetched.row_data(&problem.census))
+            let all = problem.passes.sample(vec![f64::MAX; problem.census.rows.ncols()])?;
+            fetched = HeldRows::of(all, &problem.census);
+            (fetched.0.view(), fetched.1.get())
         }
     };
     let rows = WideRows::new(rows, problem.weighting, &moments.mean, &problem.factor);

@@ -21,7 +21,8 @@ pub(super) fn score<L: Label>(
         + classes.len() * (classes.len() + space.passes.columns());
     let mut scores = Vec::new();
     for members in space.members.chunks((RETURNED / each).max(1)) {
-        let evaluations = space.passes.evaluate(batch(members, row_sets, classes.len()), ranks)?;
+        let batch = batch(members, row_sets, classes.len());
+        let evaluations = space.passes.unless_brief(batch.map.outputs()).evaluate(batch, ranks)?;
         let by_member = members.par_iter().zip(evaluations).with_min_len(if ranks { 1 } else { 64 }).map(
             |(member, evaluation)| {
                 let fold = member.steps.rows;

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 
 use super::{Block, RowSource};
 use crate::backend::cpu::Cpu;
+use crate::backend::rows::HeldRows;
 use crate::backend::{Affine, Backend, Host, Info, Pass, Passes, Reply, Request, RowData};
 use crate::error::expect_count;
 use crate::parts::steps;
@@ -142,7 +143,7 @@ impl Backend for Stream<'_> {
             return Ok(None);
         }
         match self.run(&Pass::Project(view.clone()).into())? {
-            Reply::Project(x) => Ok(Some(Box::new(Cpu::owning(x, self.rows, &self.host)))),
+            Reply::Project(x) => Ok(Some(Box::new(Cpu::owning(x, HeldRows::Lent(self.rows), &self.host)))),
             _ => Ok(None),
         }
     }

@@ -23,6 +23,23 @@ pub fn gpu() -> Option<Device> {
     Device::gpu().inspect_err(explain).ok()
 }
 
+/// The GPU, set to use its matrix units. Without them, says so once, or fails if `EIGENFIT_REQUIRE_MATRIX_UNITS` is set.
+#[cfg(feature = "gpu")]
+pub fn matrix_units() -> Option<Device> {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    let found = gpu().filter(|device| device.adapter().is_some_and(|adapter| adapter.has_matrix_units));
+    if found.is_none() {
+        assert!(
+            std::env::var_os("EIGENFIT_REQUIRE_MATRIX_UNITS").is_none(),
+            "the adapter has no matrix units"
+        );
+        let notice =
+            b"\n*** THE TESTS OF MATRIX UNITS DID NOT RUN ***\nThe adapter has none; Mesa 26's does.\n\n";
+        SAID.call_once(|| std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap());
+    }
+    Some(found?.with_matrix_units(eigenfit::MatrixUnits::On))
+}
+
 /// Asserts |found − expected| ≤ `tolerance` × the largest expected magnitude. NaN fails.
 #[track_caller]
 pub fn assert_close<'a, 'b, D: Dimension>(

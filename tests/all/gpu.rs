@@ -1,8 +1,11 @@
 //! What only the GPU has: chunks, tiles, budgets, counters and failures.
 
 mod costs;
+mod embedded;
 mod failures;
 mod kernels;
+mod units;
+mod whole_fits;
 
 use eigenfit::backend::*;
 use eigenfit::{Data, Device, Real};
@@ -79,6 +82,9 @@ fn every_pass(columns: usize, origin: f64) -> Vec<Pass> {
             pairs: vec![(0, 0), (2, 1)],
             rough: false,
         },
+        Pass::Gradient(batch(Loss::Logistic, 3)),
+        Pass::Moments { weightings: weightings(), skip_nan: true },
+        Pass::Evaluate { batch: batch(Loss::Softmax(CLASSES), 6), keep_scores: true },
         Pass::Project(map(17, columns, origin)),
     ]
 }
@@ -91,29 +97,44 @@ fn assert_agrees(backend: &Passes<'_>, reference: &Reference<'_>, request: &Requ
 
 #[track_caller]
 fn assert_same(found: Reply, expected: Reply) {
-    const TOLERANCE: f64 = 2e-5;
+    assert_within(found, expected, 2e-5)
+}
+
+#[track_caller]
+fn assert_within(found: Reply, expected: Reply, tolerance: f64) {
     match (found, expected) {
         (Reply::Moments(found), Reply::Moments(expected)) if found.len() == expected.len() => {
             for (found, expected) in found.iter().zip(&expected) {
-                assert_close(&found.weight, &expected.weight, TOLERANCE);
-                assert_close(&found.mean, &expected.mean, TOLERANCE);
-                assert_close(&found.squares, &expected.squares, TOLERANCE);
+                assert_close(&found.weight, &expected.weight, tolerance);
+                assert_close(&found.mean, &expected.mean, tolerance);
+                assert_close(&found.squares, &expected.squares, tolerance);
             }
         }
         (Reply::Scatter(found), Reply::Scatter(expected)) if found.len() == expected.len() => {
             for (found, expected) in found.iter().zip(&expected) {
-                assert_close(&[found.weight], &[expected.weight], TOLERANCE);
-                assert_close(&found.mean, &expected.mean, TOLERANCE);
-                assert_close(&found.matrix, &expected.matrix, TOLERANCE);
+                assert_close(&[found.weight], &[expected.weight], tolerance);
+                assert_close(&found.mean, &expected.mean, tolerance);
+                assert_close(&found.matrix, &expected.matrix, tolerance);
             }
         }
         (Reply::Gradient(found), Reply::Gradient(expected)) => {
-            assert_close(&found.loss, &expected.loss, TOLERANCE);
+            assert_close(&found.loss, &expected.loss, tolerance);
             let whole = |g: &Gradient| g.coef.iter().chain(&g.bias).copied().collect::<Vec<f64>>();
-            assert_close(&whole(&found), &whole(&expected), TOLERANCE);
+            assert_close(&whole(&found), &whole(&expected), tolerance);
+        }
+        (Reply::Evaluate(found), Reply::Evaluate(expected)) if found.len() == expected.len() => {
+            for (found, expected) in found.iter().zip(&expected) {
+                // Rounding may turn a near tie.
+                let moved = (&found.confusion - &expected.confusion).abs().sum() / expected.confusion.sum();
+                assert!(moved <= if found.scores.len() > 5000 { 1e-3 } else { tolerance }, "{moved}");
+                assert_close(&[found.log_loss], &[expected.log_loss], tolerance);
+                let flat =
+                    |all: &Evaluation| Vec::from_iter(all.scores.iter().flat_map(|s| [s.0, s.1.into(), s.2]));
+                assert_close(&flat(found), &flat(expected), tolerance);
+            }
         }
         (Reply::Project(found), Reply::Project(expected)) => {
-            assert_close(&f64::unwrap(found), &f64::unwrap(expected), TOLERANCE)
+            assert_close(&f64::unwrap(found), &f64::unwrap(expected), tolerance)
         }
         (found, expected) => panic!("found {found:?}, expected {expected:?}"),
     }

@@ -20,7 +20,6 @@ mod plot;
 mod saved;
 mod scaler;
 mod search;
-mod shaders;
 mod sparse;
 mod split;
 mod stopping;

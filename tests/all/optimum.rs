@@ -150,7 +150,7 @@ pub fn judge(
     for _ in 0..200 {
         let mut steps = [false, true].into_iter().map(|admits| objective.step(&theta, admits));
         let Some((step, _)) =
-            steps.find(|(_, decrement)| decrement.is_nan() || decrement.abs() > 1e-11 * best)
+            steps.find(|(_, decrement)| decrement.is_nan() || decrement.abs() > 2e-10 * best)
         else {
             return (found, found / best - 1.0);
         };

@@ -9,7 +9,7 @@ use super::job::map_each;
 use super::losses::{Softmax, largest, logistic};
 use super::transpose::transpose;
 use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for, whole};
-use crate::backend::Host;
+use crate::backend::{Host, Prediction};
 use crate::error::Result;
 use crate::real::{Real, flat_mut, zeros};
 use crate::simd::{SimdLevel, with_simd};
@@ -17,27 +17,15 @@ use crate::simd::{SimdLevel, with_simd};
 /// Values in one task. Input of up to this size is done on the calling thread, and needs no thread pool.
 const TASK_VALUES: usize = 1 << 15;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Link {
-    Probability,
-    LogProbability,
-    Class,
-}
-
 impl Host {
-    /// Each row's probability of each class.
-    pub fn probabilities<T: Real>(&self, z: Array2<T>) -> Result<Array2<T>> {
-        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, Link::Probability))
-    }
-
-    /// Their logarithms, which stay finite where the probabilities round to 0.
-    pub fn log_probabilities<T: Real>(&self, z: Array2<T>) -> Result<Array2<T>> {
-        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, Link::LogProbability))
+    /// Each row's probability of each class, or its logarithm.
+    pub fn probabilities<T: Real>(&self, z: Array2<T>, kind: Prediction) -> Result<Array2<T>> {
+        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, kind))
     }
 
     /// Each row's first largest column; for one column, whether it is positive.
-    pub fn classes<T: Real>(&self, z: Array2<T>) -> Result<Vec<u32>> {
-        self.install_unless(z.len() <= TASK_VALUES, || Ok(classes(self.simd, z.view())))
+    pub fn classes<T: Real>(&self, z: ArrayView2<'_, T>) -> Result<Vec<u32>> {
+        self.install_unless(z.len() <= TASK_VALUES, || Ok(classes(self.simd, z)))
     }
 }
 
@@ -48,14 +36,14 @@ fn classes<T: Real>(simd: SimdLevel, z: ArrayView2<'_, T>) -> Vec<u32> {
     map_each(tasks.collect(), |(z, classes)| {
         let mut lines = Lines::new(simd, width, classes.len());
         for (z, classes) in z.chunks(lines.rows * width).zip(classes.chunks_mut(lines.rows)) {
-            lines.compute(z, Link::Class);
+            lines.compute(z, Prediction::Classes);
             classes.iter_mut().zip(&*lines.values).for_each(|(class, value)| *class = whole(*value) as u32);
         }
     });
     classes
 }
 
-fn apply<T: Real>(simd: SimdLevel, z: Array2<T>, link: Link) -> Result<Array2<T>> {
+fn apply<T: Real>(simd: SimdLevel, z: Array2<T>, link: Prediction) -> Result<Array2<T>> {
     let mut z = if z.is_standard_layout() { z } else { z.as_standard_layout().into_owned() };
     let (n, width) = z.dim();
     let step = TASK_VALUES.div_ceil(width);
@@ -100,7 +88,7 @@ impl<T: Real> Lines<T> {
     }
 
     #[inline(never)]
-    fn compute(&mut self, z: &[T], link: Link) {
+    fn compute(&mut self, z: &[T], link: Prediction) {
         let Self { simd, width, stride, .. } = *self;
         let rows = z.len() / width;
         transpose(simd, (rows, width), (z, width), (&mut self.values, stride), &mut Ahead::idle());
@@ -117,7 +105,7 @@ impl<T: Real> Lines<T> {
 #[inline(always)]
 fn link_lines<T: Real, S: Simd>(
     simd: S,
-    link: Link,
+    link: Prediction,
     z: &mut [T],
     (stride, width): (usize, usize),
     rows: usize,
@@ -129,20 +117,20 @@ fn link_lines<T: Real, S: Simd>(
         let z = &mut z[at..];
         let value = get(simd, z, 0);
         let positive = value.simd_gt(zero);
-        if link == Link::Class {
+        if link == Prediction::Classes {
             let class =
                 if width == 1 { positive.select(one, zero) } else { largest(simd, z, stride, width).1 };
             put(simd, z, 0, class);
         } else if width == 1 {
             let (small, loss) = logistic::<T, S>(simd, value.abs(), floor);
-            let (likely, unlikely) = if link == Link::Probability {
+            let (likely, unlikely) = if link == Prediction::Probabilities {
                 (one / (one + small), small / (one + small))
             } else {
                 (-loss, -loss - value.abs())
             };
             put(simd, z, 0, positive.select(unlikely, likely));
             put(simd, z, stride, positive.select(likely, unlikely));
-        } else if link == Link::Probability {
+        } else if link == Prediction::Probabilities {
             let share = one / (Softmax::new::<true>(simd, z, (stride, width), zero, floor).others + one);
             for k in 0..width {
                 put(simd, z, k * stride, get(simd, z, k * stride) * share);
@@ -168,8 +156,8 @@ mod tests {
             _ => (crate::backend::rows::uniform((i * width + k) as u64) - 0.5) * (i % 60) as f64,
         };
         let z = Array2::from_shape_fn((n, width), |at| T::of(draw(at)));
-        let [p, log_p] =
-            [Link::Probability, Link::LogProbability].map(|link| apply(simd, z.clone(), link).unwrap());
+        let [p, log_p] = [Prediction::Probabilities, Prediction::LogProbabilities]
+            .map(|link| apply(simd, z.clone(), link).unwrap());
         for (i, class) in classes(simd, z.view()).into_iter().enumerate() {
             let row: Vec<f64> =
                 (width == 1).then_some(0.0).into_iter().chain(z.row(i).iter().map(|z| z.f64())).collect();

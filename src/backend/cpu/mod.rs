@@ -33,7 +33,8 @@ pub(super) use scatter::ROUGH_COLUMNS;
 use self::job::Job;
 use self::panel::Source;
 use super::frame::{Frame, probe_rows};
-use super::{Affine, Backend, Batch, Host, Info, Loss, Nearest, Pass, Reply, Request, RowData, Weighting};
+use super::rows::HeldRows;
+use super::{Affine, Backend, Batch, Host, Info, Nearest, Pass, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
 use crate::parts::steps;
 use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
@@ -51,7 +52,7 @@ type FoldFrame = (Vec<f64>, Option<Arc<Frame>>);
 
 pub(crate) struct Cpu<'a> {
     matrix: Matrix<'a>,
-    data: RowData<'a>,
+    data: HeldRows<'a>,
     host: Host,
     frame: OnceLock<Frame>,
     /// Set once the rows of weight 0 are known to be finite.
@@ -62,14 +63,18 @@ pub(crate) struct Cpu<'a> {
 
 impl<'a> Cpu<'a> {
     pub fn new(x: View<'a>, data: RowData<'a>, host: &Host) -> Self {
+        Self::lent(x, HeldRows::Lent(data), host)
+    }
+
+    pub fn lent(x: View<'a>, data: HeldRows<'a>, host: &Host) -> Self {
         Self::over(Matrix::Borrowed(x), data, host)
     }
 
-    pub fn owning(x: Values, data: RowData<'a>, host: &Host) -> Self {
+    pub fn owning(x: Values, data: HeldRows<'a>, host: &Host) -> Self {
         Self::over(Matrix::Owned(x), data, host)
     }
 
-    fn over(matrix: Matrix<'a>, data: RowData<'a>, host: &Host) -> Self {
+    fn over(matrix: Matrix<'a>, data: HeldRows<'a>, host: &Host) -> Self {
         Self {
             matrix,
             data,
@@ -96,7 +101,7 @@ impl<'a> Cpu<'a> {
     fn frame(&self) -> &Frame {
         // Computed outside the lock: a thread that waits for parallel work may start another pass on these rows.
         self.frame.get().unwrap_or_else(|| {
-            let frame = Frame::of(self.x(), &self.data);
+            let frame = Frame::of(self.x(), &self.data.get());
             self.frame.get_or_init(|| frame)
         })
     }
@@ -117,12 +122,12 @@ impl<'a> Cpu<'a> {
             return frame.clone();
         }
         let (rows, fold) = (self.x().dim().0, Weighting { by_group: by_group.clone(), by_class: Vec::new() });
-        let probes = probe_rows(rows, self.data.weights);
-        let kept = probes.iter().filter(|&&row| self.data.weighted(row, &fold) > 0.0).count();
+        let probes = probe_rows(rows, self.data.get().weights);
+        let kept = probes.iter().filter(|&&row| self.data.get().weighted(row, &fold) > 0.0).count();
         let frame = (2 * kept <= probes.len() + 2).then(|| {
             let mut weights = vec![0.0; rows];
-            self.data.fill_weights(0, &fold, 1.0, &mut weights);
-            Arc::new(Frame::of(self.x(), &RowData { weights: Some(&weights), ..self.data }))
+            self.data.get().fill_weights(0, &fold, 1.0, &mut weights);
+            Arc::new(Frame::of(self.x(), &RowData { weights: Some(&weights), ..self.data.get() }))
         });
         *last() = Some((fold.by_group, frame.clone()));
         frame
@@ -139,7 +144,7 @@ impl<'a> Cpu<'a> {
 
     fn nearest(&self, batch: &Batch, count: usize, precision: Precision) -> Result<Reply> {
         Reply::merge_all(steps(0..self.x().dim().0, MAPPED_SLAB / 32).map(|rows| {
-            let (x, data) = (self.x().rows(rows.clone()), self.data.slice(rows));
+            let (x, data) = (self.x().rows(rows.clone()), self.data.get().slice(rows));
             let decisions = f64::unwrap(self.project(x, &batch.map, precision)?);
             Ok(Reply::Nearest(Nearest::among((x, &data), decisions, batch, count)))
         }))
@@ -148,16 +153,16 @@ impl<'a> Cpu<'a> {
     fn run_plain(&self, pass: &Pass, precision: Precision) -> Result<Reply> {
         let x = self.x();
         let allow_nan = match pass {
-            Pass::Census => return Ok(Reply::Census(self.data.census(x.dim().0))),
-            Pass::Sample { rates } => return self.data.sample(x, rates).map(Reply::Sample),
+            Pass::Census => return Ok(Reply::Census(self.data.get().census(x.dim().0))),
+            Pass::Sample { rates } => return self.data.get().sample(x, rates).map(Reply::Sample),
             Pass::Project(map) => return self.project(x, map, precision).map(Reply::Project),
             Pass::Nearest { batch, count } => return self.nearest(batch, *count, precision),
             Pass::Moments { skip_nan, .. } => *skip_nan,
             _ => false,
         };
-        self.check_classes(pass)?;
+        self.data.get().check_classes(pass)?;
         if self.skipped_are_finite.get().is_none() {
-            self.data.check_skipped(x, allow_nan)?;
+            self.data.get().check_skipped(x, allow_nan)?;
             if !allow_nan {
                 self.skipped_are_finite.get_or_init(|| ());
             }
@@ -180,7 +185,7 @@ impl<'a> Cpu<'a> {
     /// Runs a pass that sums over the rows. `None` if the result is not finite.
     fn sum<T: Real>(&self, pass: &Pass, frame: &Frame) -> Result<Option<Reply>> {
         let source = Source::<T>::new(self.x(), self.host.simd, &frame.shift, &frame.scale);
-        let job = Job { source, data: self.data, frame, watch: &self.host.watch };
+        let job = Job { source, data: self.data.get(), frame, watch: &self.host.watch };
         let reply = match pass {
             Pass::Moments { weightings, skip_nan } => {
                 Some(Reply::Moments(job.moments(weightings, *skip_nan)))
@@ -201,43 +206,23 @@ impl<'a> Cpu<'a> {
         Ok(reply.filter(Reply::is_finite))
     }
 
-    fn check_classes(&self, pass: &Pass) -> Result<()> {
-        let classes = match pass {
-            Pass::Evaluate { batch, .. } => batch.loss.width().max(2),
-            Pass::Gradient(batch) | Pass::Curvature { batch, .. }
-                if matches!(batch.loss, Loss::Softmax(_)) =>
-            {
-                batch.loss.width()
-            }
-            _ => return Ok(()),
-        };
-        if self.data.labels.is_some() && self.data.n_classes > classes {
-            return Err(Error::shape(
-                "classes of the labels",
-                format!("at most {classes}"),
-                self.data.n_classes,
-            ));
-        }
-        Ok(())
-    }
-
     /// Maps a slab of rows at a time, and runs the pass on each.
     fn run_mapped(&self, pass: &Pass, view: &Affine, precision: Precision) -> Result<Reply> {
         let (x, (n, p)) = (self.x(), self.x().dim());
         match pass {
             Pass::Census => return self.run_plain(pass, precision),
             Pass::Sample { rates } => {
-                let mut sample = self.data.sample(x, rates)?;
+                let mut sample = self.data.get().sample(x, rates)?;
                 sample.x = self.project(sample.x.view(), view, precision)?;
                 return Ok(Reply::Sample(sample));
             }
             _ => {}
         }
         // One frame for all slabs, since a slab may consist of rows that the pass drops.
-        let probes = probe_rows(n, self.data.weights);
+        let probes = probe_rows(n, self.data.get().weights);
         let probed = x.gather_as(x.precision(), probes.len(), |i| probes[i])?;
         let probed = self.project(probed.view(), view, precision)?;
-        let frame = Frame::of(probed.view(), &RowData::default()).weighted_as(&self.data, &probes);
+        let frame = Frame::of(probed.view(), &RowData::default()).weighted_as(&self.data.get(), &probes);
         let bytes = MAPPED_SLAB.max(n.saturating_mul(p) / 16 * x.precision().pick(4, 8));
         let slabs = steps(0..n.max(1), bytes.div_ceil(view.outputs() * precision.pick(4, 8)));
         Reply::merge_all(slabs.map(|rows| {
@@ -246,7 +231,7 @@ impl<'a> Cpu<'a> {
             let slab = Cpu {
                 frame: frame.clone().into(),
                 skipped_are_finite: ().into(),
-                ..Cpu::over(mapped, self.data.slice(rows), &self.host)
+                ..Cpu::over(mapped, HeldRows::Lent(self.data.get().slice(rows)), &self.host)
             };
             slab.run_plain(pass, precision).map_err(|error| match error {
                 Error::Overflow { .. } => x.blame(false),
@@ -274,7 +259,7 @@ impl Backend for Cpu<'_> {
             Some(view) => self.run_mapped(&request.pass, view, precision),
             None => self.run_plain(&request.pass, precision),
         };
-        reply.map_err(|error| error.offset_rows(self.data.first_row))
+        reply.map_err(|error| error.offset_rows(self.data.get().first_row))
     }
 
     fn is_brief(&self, request: &Request) -> bool {
@@ -284,15 +269,15 @@ impl Backend for Cpu<'_> {
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
         let mapped = self.project(self.x(), view, self.x().precision());
-        let mapped = mapped.map_err(|error| error.offset_rows(self.data.first_row))?;
+        let mapped = mapped.map_err(|error| error.offset_rows(self.data.get().first_row))?;
         Ok(Some(Box::new(Cpu {
             skipped_are_finite: ().into(),
-            ..Cpu::over(Matrix::Owned(mapped), self.data, &self.host)
+            ..Cpu::over(Matrix::Owned(mapped), self.data.clone(), &self.host)
         })))
     }
 
     fn borrow_rows(&self) -> Option<(View<'_>, RowData<'_>)> {
-        Some((self.x(), self.data))
+        Some((self.x(), self.data.get()))
     }
 
     fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
@@ -303,6 +288,6 @@ impl Backend for Cpu<'_> {
             });
             Real::wrap(narrow)
         });
-        Ok(Some(Box::new(Cpu::owning(narrow, self.data, &self.host))))
+        Ok(Some(Box::new(Cpu::owning(narrow, self.data.clone(), &self.host))))
     }
 }

@@ -1,8 +1,13 @@
 //! The GPU of a build without the `gpu` feature: it cannot be opened, so nothing else can be reached.
 
+#[allow(dead_code, reason = "settings are accepted, and unused, without a GPU")]
+mod settings;
+
 use std::sync::Arc;
 
-use super::{Adapter, Settings};
+pub(crate) use settings::Settings;
+pub use settings::{Adapter, Counters, Fault, MatrixUnits, Tiles};
+
 use crate::backend::{Host, Passes, RowData};
 use crate::error::{Error, Result};
 use crate::real::View;

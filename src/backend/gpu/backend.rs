@@ -1,217 +1,323 @@
-//! One call's use of a matrix on the GPU: its row data, its scratch space, and the passes that shaders run.
+//! One call's use of a matrix on the GPU: which kernels run its passes.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use wgpu::Buffer;
+use ndarray::{Array2, Axis, aview1};
+use rayon::prelude::*;
 
-use super::Settings;
-use super::context::{Context, failure};
+use super::basis::Basis;
+use super::buffer::Region;
+use super::context::Context;
+use super::failure::{NOT_FINITE, failure, misshapen};
+use super::feed::{Feed, fetch};
 use super::job::Job;
-use super::layout::{ROW, VEC};
-use super::matrix::{Basis, Matrix};
-use super::project::Packed;
-use super::scratch::{Role, Scratch};
-use super::walk::{Origin, Source};
-use crate::backend::frame::Frame;
-use crate::backend::{Affine, Pass, Reply, RowData};
+use super::kernel::Units;
+use super::layout::{Layout, QUAD};
+use super::matrix::{Matrix, RowBuffers};
+use super::packed::{Framed, Packed};
+use super::settings::{MatrixUnits, Settings};
+use super::shapes::Shapes;
+use super::trial::Trial;
+use super::upload::label_bits;
+use super::walk::Source;
+use super::workspace::{Account, Workspace};
+use super::{evaluate, gradient, moments, project, scatter};
+use crate::backend::frame::{Frame, probe_rows};
+use crate::backend::rows::HeldRows;
+use crate::backend::{Affine, Batch, Evaluation, Pass, Prediction, Reply, RowData};
 use crate::error::Result;
-use crate::real::{Values, View};
+use crate::real::{Real, Values, View};
 
+/// Matrix units are not worth their trial and the pass that measures the columns' range for fewer values than this.
+const FEWEST_FOR_UNITS: usize = 1 << 21;
+
+/// An error that is [`NOT_FINITE`] does not say where: the caller holds the rows that can.
 pub(crate) struct Gpu<'a> {
-    pub(super) context: Arc<Context>,
-    pub(super) settings: Settings,
-    pub(super) x: View<'a>,
-    pub(super) data: RowData<'a>,
+    pub(super) space: Arc<Workspace>,
+    /// `None` for a copy that the device made.
+    pub(super) feed: Option<Feed<'a>>,
+    pub(super) data: HeldRows<'a>,
     pub(super) matrix: Arc<Matrix>,
     /// The matrix's coordinates, with this call's weights.
     pub(super) basis: Basis,
-    pub(super) label_bits: u32,
-    /// Device bytes of this call, beside the matrix's.
-    pub(super) held: AtomicUsize,
-    pub(super) scratch: Mutex<Option<Scratch>>,
-    /// As [`Matrix::filled`], for `row_buffers`.
-    pub(super) rows_filled: AtomicBool,
-    row_buffers: OnceLock<Result<Vec<Buffer>>>,
+    pub(super) row_buffers: Arc<RowBuffers>,
 }
 
-/// The rows as mapped by a view, kept on the device.
-pub(crate) struct Kept<'g> {
-    chunks: Vec<Buffer>,
-    basis: Basis,
-    account: &'g AtomicUsize,
-}
-
-impl Drop for Kept<'_> {
-    fn drop(&mut self) {
-        self.account
-            .fetch_sub(self.chunks.iter().map(|chunk| chunk.size() as usize).sum(), Ordering::Relaxed);
-    }
+/// How a pass reads the rows.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading<'r> {
+    pub view: Option<&'r Affine>,
+    pub weighted: bool,
+    /// Streams all rows from the feed in this frame, and lets NaN pass if the flag is set.
+    pub bypass: Option<(&'r Frame, bool)>,
+    /// Plain arithmetic by default.
+    pub shapes: Option<Shapes>,
 }
 
 impl<'a> Gpu<'a> {
-    /// Touches no device yet: the first pass uploads X as it goes. `resident` is an earlier upload of `x`.
+    /// The first pass uploads X as it goes. `resident` is an earlier upload of the same rows.
     pub fn new(
         context: &Arc<Context>,
         settings: &Settings,
-        (x, data): (View<'a>, RowData<'a>),
+        (feed, data): (Feed<'a>, RowData<'a>),
         resident: Option<&Arc<Matrix>>,
     ) -> Result<Self> {
-        let bits = |count: usize| count.max(1).next_power_of_two().ilog2();
-        if bits(data.n_classes) + bits(data.n_groups) > 31 {
+        if label_bits(&data) + data.n_groups.max(1).next_power_of_two().ilog2() > 31 {
             return Err(failure(format!(
                 "{} classes × {} groups are too many",
                 data.n_classes, data.n_groups
             )));
         }
+        let ((rows, columns), account) = (feed.dim(), Account::default());
+        let layout =
+            Layout::new(rows, columns, context.buffer_limit(settings), settings.budget.or(context.budget));
+        let mut space = Workspace::new(context, settings, (&layout, rows), &account);
         let resident = resident.filter(|matrix| Arc::ptr_eq(&matrix.context, context));
-        let own = match resident {
-            Some(matrix) if data.weights.is_none() => matrix.basis.clone(),
-            _ => Basis::of(x, &data)?,
+        let own = match (&feed, resident) {
+            (_, Some(matrix)) if data.weights.is_none() => matrix.basis.clone(),
+            (Feed::Host(x), _) => Basis::of(*x, &data)?,
+            (Feed::Buffer(region), _) => {
+                let probes =
+                    Some(probe_rows(rows, data.weights)).filter(|rows| !rows.is_empty()).unwrap_or(vec![0]);
+                let parts = std::slice::from_ref(region);
+                let x =
+                    space.with_scratch(|scratch| fetch(&mut Job::new(&space, scratch), parts, &probes))?;
+                Basis::of_probes(x.view(), &data, &probes)
+            }
         };
         // Weights can single out rows that lie far from the centre that the upload was given.
         let matrix = match resident.filter(|matrix| data.weights.is_none() || matrix.basis.serves(&own)) {
-            Some(matrix) => matrix.clone(),
-            None => Arc::new(Matrix::new(context, settings, own.clone(), x.dim().0)),
+            Some(matrix) => {
+                space = Workspace::new(context, settings, (&matrix.layout, rows), &matrix.account);
+                matrix.clone()
+            }
+            None => Arc::new(Matrix::new(context, own.clone(), layout, rows, account)),
         };
         let mut basis = own;
         basis.frame = Frame { weight_unit: basis.frame.weight_unit, ..matrix.basis.frame.clone() };
-        let (held, scratch, rows_filled, row_buffers) = Default::default();
-        let (context, settings, label_bits) = (context.clone(), settings.clone(), bits(data.n_classes));
         Ok(Self {
-            context,
-            settings,
-            x,
-            data,
+            space,
+            feed: Some(feed),
+            data: HeldRows::Lent(data),
             matrix,
             basis,
-            label_bits,
-            held,
-            scratch,
-            rows_filled,
-            row_buffers,
+            row_buffers: Arc::default(),
         })
     }
 
-    pub(super) fn has_row_data(&self) -> bool {
-        self.data.labels.is_some() || self.data.weights.is_some() || self.data.groups.is_some()
+    pub fn dim(&self) -> (usize, usize) {
+        (self.matrix.rows, self.basis.columns())
     }
 
-    /// Weights, classes and groups of each resident chunk.
-    pub(super) fn row_buffers(&self) -> Result<&[Buffer]> {
-        let allocate = |rows: &Range<usize>| self.device_buffer(rows.len() * ROW, &self.held);
-        let chunks = &self.matrix.layout.chunks[..self.chunks().len()];
-        self.row_buffers
-            .get_or_init(|| chunks.iter().map(allocate).collect())
-            .as_deref()
-            .map_err(Clone::clone)
+    pub fn data(&self) -> &HeldRows<'a> {
+        &self.data
     }
 
-    /// Runs `pass` on the rows of `origin`, as mapped by `view`.
-    fn job<T: Send>(
+    fn plain(&self) -> Shapes {
+        Shapes::new(
+            self.space.settings.tiles,
+            self.space.context.limits.max_compute_workgroup_storage_size as usize,
+        )
+    }
+
+    /// Runs `pass` as one job. If the driver's subgroups fail it, it runs again without them, as will all later ones.
+    pub(super) fn job<T: Send>(
         &self,
-        origin: Origin<'_>,
-        view: Option<(&Affine, &Frame)>,
-        weighted: bool,
-        pass: impl FnOnce(&mut Job<'_, 'a>, &Source<'_>) -> Result<T> + Send,
+        reading: Reading<'_>,
+        pass: impl Fn(&mut Job<'_>, &Source<'_>) -> Result<T> + Sync,
     ) -> Result<T> {
-        let stored = match origin {
-            Origin::Matrix => &self.basis.frame,
-            Origin::Host(frame) => frame,
-            Origin::Kept(_, basis) => &basis.frame,
+        let (stored, keeps_nan) = reading.bypass.unwrap_or((&self.basis.frame, false));
+        let mapped = reading.view.map(|view| self.basis.mapped(view).frame);
+        let attempt = |shapes: Shapes| {
+            self.space.with_scratch(|scratch| {
+                let mut job = Job::new(&self.space, scratch);
+                let view = reading.view.zip(mapped.as_ref()).map(|(view, frame)| {
+                    Packed::new(
+                        &mut job,
+                        Framed::between(view, stored, frame),
+                        shapes.plain().project(view.outputs()),
+                    )
+                });
+                let source = Source {
+                    matrix: &self.matrix,
+                    sender: self.feed.as_ref().map(|feed| feed.sender(&mut job, stored, keeps_nan)),
+                    bypasses: reading.bypass.is_some(),
+                    data: self.data.get(),
+                    row_buffers: reading.weighted.then_some(&*self.row_buffers),
+                    view,
+                    frame: mapped.as_ref().unwrap_or(stored),
+                    shapes,
+                };
+                // The next pass must not be told of an upload that wgpu has refused.
+                let result = self.space.context.guard(|| pass(&mut job, &source))?;
+                self.matrix.filled.fetch_or(!source.bypasses, Ordering::Release);
+                self.row_buffers.filled.fetch_or(reading.weighted && !source.bypasses, Ordering::Release);
+                Ok(result)
+            })
         };
-        self.with_scratch(|scratch| {
-            let mut job = Job::new(self, scratch);
-            let packed = view.map(|(map, frame)| Packed::between(&mut job, map, stored, frame));
-            let frame = view.map_or(stored, |(_, frame)| frame);
-            let source = Source { origin, view: packed, frame, weighted };
-            // The next pass must not be told of an upload that wgpu has refused.
-            let result = self.context.guard(|| pass(&mut job, &source))?;
-            self.matrix.filled.fetch_or(matches!(origin, Origin::Matrix), Ordering::Release);
-            self.rows_filled.fetch_or(weighted, Ordering::Release);
-            Ok(result)
-        })
+        match attempt(reading.shapes.unwrap_or_else(|| self.plain())) {
+            Err(error) if error == misshapen() && !self.space.settings.is_trial => {
+                self.space.context.distrusts_subgroups.store(true, Ordering::Relaxed);
+                attempt(self.plain())
+            }
+            result => result,
+        }
     }
 
     /// Sends the rows that fit now, for later calls.
     pub fn upload(&self) -> Result<Arc<Matrix>> {
-        self.job(Origin::Matrix, None, false, |job, source| {
-            job.walk_resident(source)?;
+        self.job(Reading::default(), |job, source| {
+            source.fill(job)?;
             job.finish(|_| Ok(self.matrix.clone()))
         })
     }
 
-    /// Runs a pass that sums over rows, on `kept` or else on X. `None` for the passes that no shader runs.
-    pub fn sum(&self, pass: &Pass, view: Option<&Affine>, kept: Option<&Kept<'_>>) -> Result<Option<Reply>> {
-        let origin = kept.map_or(Origin::Matrix, |kept| Origin::Kept(&kept.chunks, &kept.basis));
-        let run = |pass: &(dyn Fn(&mut Job<'_, 'a>, &Source<'_>) -> Result<Reply> + Sync)| {
-            let mapped = view.map(|view| kept.map_or(&self.basis, |kept| &kept.basis).mapped(view));
-            self.job(origin, view.zip(mapped.as_ref().map(|basis| &basis.frame)), true, pass)
+    /// The shapes with the matrix units that the settings, the device and the data allow, if a pass `gains` from them.
+    fn on_units(&self, gains: impl Fn(&Shapes) -> bool) -> Result<Option<Shapes>> {
+        let (Workspace { context, settings, .. }, (rows, columns)) = (&*self.space, self.dim());
+        let wish = settings.matrix_units()?;
+        let with = |units: Units| {
+            let is_exact_faster = wish == MatrixUnits::On || context.adapter().is_for_data_centres();
+            self.plain().with_units(units, is_exact_faster)
         };
-        let reply = match pass {
-            Pass::Moments { weightings, skip_nan: false } => {
-                run(&|job, x| job.moments(x, weightings).map(Reply::Moments))
-            }
-            Pass::Scatter(weightings) => run(&|job, x| job.scatter(x, weightings).map(Reply::Scatter)),
-            Pass::Curvature { batch, pairs, .. } => {
-                run(&|job, x| job.curvature(x, batch, pairs).map(Reply::Scatter))
-            }
-            Pass::Gradient(batch) => run(&|job, x| job.gradient(x, batch).map(Reply::Gradient)),
-            _ => return Ok(None),
-        }?;
-        if reply.is_finite() { Ok(Some(reply)) } else { Err(self.x.blame(false)) }
-    }
-
-    /// Rows that are not on the device yet pass through it less the map's origin, and do not stay.
-    pub fn project(&self, map: &Affine) -> Result<Values> {
-        let resident = self.matrix.filled.load(Ordering::Acquire) && self.basis.suits(map);
-        let frame = self.basis.about(&map.origin);
-        self.job(if resident { Origin::Matrix } else { Origin::Host(&frame) }, None, false, |job, source| {
-            match self.x {
-                View::F32(_) => job.project(source, map).map(Values::F32),
-                View::F64(_) => job.project(source, map).map(Values::F64),
-            }
-        })
-    }
-
-    /// `None` if X is streamed, or if the mapped rows do not fit beside it.
-    pub fn keep(&self, view: &Affine) -> Result<Option<Kept<'_>>> {
-        let (spans, row_bytes) = (&self.matrix.layout.chunks, view.outputs().div_ceil(4) * VEC);
-        let resident =
-            self.with_scratch(|_| Ok(spans[..self.chunks().len()].last().map_or(0, |rows| rows.end)))?;
-        let room = self
-            .settings
-            .budget
-            .map_or(usize::MAX, |budget| (budget - budget / 8).saturating_sub(self.bytes_held()));
-        if resident < self.x.dim().0
-            || resident.saturating_mul(row_bytes + ROW) > room
-            || spans[0].len() * row_bytes > self.context.binding_limit()
+        let is_wanted =
+            wish == MatrixUnits::On || (wish == MatrixUnits::Auto && rows * columns >= FEWEST_FOR_UNITS);
+        if !is_wanted
+            || context.distrusts_subgroups.load(Ordering::Relaxed)
+            || !context.claimed_units.first().is_some_and(|&units| gains(&with(units)))
         {
             return Ok(None);
         }
-        let allocate = |rows: &Range<usize>| self.device_buffer(rows.len() * row_bytes, &self.held).ok();
-        let chunks = spans.iter().map_while(allocate).collect();
-        let kept = Kept { chunks, basis: self.basis.mapped(view), account: &self.held };
-        if kept.chunks.len() < spans.len() {
-            return Ok(None);
+        // Both are found outside their locks: a thread that waits for parallel work may start another pass.
+        let tried = context.tried_units.get().copied().unwrap_or_else(|| {
+            let passed = context.claimed_units.iter().copied().find(|&units| self.passes_trial(units));
+            *context.tried_units.get_or_init(|| passed)
+        });
+        let Some(units) = tried else { return Ok(None) };
+        if self.matrix.fits_halves.get().is_none() {
+            let fits = self.space.with_scratch(|_| Ok(self.matrix.is_whole(&self.space)))?
+                && self.job(Reading::default(), moments::fits_halves)?;
+            self.matrix.fits_halves.get_or_init(|| fits);
         }
-        self.job(Origin::Matrix, None, false, |job, source| {
-            let map = Packed::between(job, view, source.frame, &kept.basis.frame);
-            job.walk(source, row_bytes, &mut |job, rows, call| {
-                let (piece, i) = (job.project_to(Role::View, &map, &call)?, rows.start / spans[0].len());
-                let offset = ((rows.start - spans[i].start) * row_bytes) as u64;
-                job.encoder().copy_buffer_to_buffer(
-                    &piece.buffer,
-                    0,
-                    &kept.chunks[i],
-                    offset,
-                    piece.size as u64,
-                );
-                Ok(())
-            })?;
-            job.finish(|_| Ok(()))
+        Ok((self.matrix.fits_halves.get() == Some(&true)).then(|| with(units)))
+    }
+
+    /// Matrix units are experimental in wgpu, so each kernel must first get a small problem right.
+    fn passes_trial(&self, units: Units) -> bool {
+        let settings = Settings { fault: self.space.settings.fault, is_trial: true, ..Settings::default() };
+        let (shapes, trial) =
+            (self.plain().with_units(units, true), Trial::new(self.plain().units_edge(units)));
+        trial.passes().into_par_iter().all(|pass| {
+            let gpu = Gpu::new(&self.space.context, &settings, (Feed::Host(trial.x()), trial.data()), None);
+            let reading = Reading { shapes: Some(shapes), weighted: true, ..Reading::default() };
+            gpu.and_then(|gpu| gpu.sum_by(&pass, reading)).is_ok_and(|reply| trial.accepts(pass, reply))
+        })
+    }
+
+    /// `None` if matrix units did not carry the values.
+    fn sum_by(&self, pass: &Pass, reading: Reading<'_>) -> Result<Option<Reply>> {
+        let reply = self.job(reading, |job, source| {
+            Ok(match pass {
+                Pass::Moments { weightings, .. } => {
+                    Some(Reply::Moments(moments::moments(job, source, weightings)?))
+                }
+                Pass::Scatter(weightings) => scatter::scatter(job, source, weightings)?.map(Reply::Scatter),
+                Pass::Curvature { batch, pairs, rough } => {
+                    scatter::curvature(job, source, batch, pairs, *rough)?.map(Reply::Scatter)
+                }
+                Pass::Gradient(batch) => gradient::gradient(job, source, batch)?.map(Reply::Gradient),
+                Pass::Evaluate { batch, .. } => {
+                    Some(Reply::Evaluate(evaluate::evaluate(job, source, batch)?))
+                }
+                _ => unreachable!("the other passes sum nothing"),
+            })
         })?;
-        Ok(Some(kept))
+        Ok(reply.filter(Reply::is_finite))
+    }
+
+    /// Runs a pass that sums over the rows, as mapped by `view`.
+    pub fn sum(&self, pass: &Pass, view: Option<&Affine>) -> Result<Reply> {
+        let mut reading = Reading { view, weighted: true, ..Reading::default() };
+        if matches!(pass, Pass::Moments { skip_nan: true, .. }) && !self.matrix.is_filled() && view.is_none()
+        {
+            reading.bypass = Some((&self.basis.frame, true));
+        }
+        let shapes =
+            self.on_units(|shapes| view.is_none() && shapes.takes_units(pass, self.basis.columns()))?;
+        let on_units =
+            shapes.map(|_| self.sum_by(pass, Reading { shapes, ..reading })).transpose()?.flatten();
+        let mut reply = match on_units {
+            Some(reply) => reply,
+            None => self.sum_by(pass, reading)?.ok_or(NOT_FINITE)?,
+        };
+        if let (Pass::Evaluate { batch, keep_scores: true }, Reply::Evaluate(all)) = (pass, &mut reply) {
+            self.add_scores(batch, view, all)?;
+        }
+        Ok(reply)
+    }
+
+    fn add_scores(&self, batch: &Batch, view: Option<&Affine>, all: &mut [Evaluation]) -> Result<()> {
+        let (map, data) = (&batch.map, self.data.get());
+        let last: Vec<usize> = (0..all.len()).map(|model| (model + 1) * batch.loss.width() - 1).collect();
+        let (coef, bias) = (map.coef.select(Axis(0), &last), last.iter().map(|&k| map.bias[k]).collect());
+        let map = Affine { origin: map.origin.clone(), coef, bias };
+        let z: Array2<f64> = self.project(&view.map(|view| map.after(view)).unwrap_or(map), None)?;
+        all.par_iter_mut().zip(&batch.targets).enumerate().for_each(|(model, (evaluation, target))| {
+            let score = |row| {
+                (z[[row, model]], data.label(row), data.weighted(row, &batch.weightings[target.weighting]))
+            };
+            evaluation.scores = (0..z.nrows()).map(score).filter(|score| score.2 > 0.0).collect();
+        });
+        Ok(())
+    }
+
+    /// Rows that are not on the device yet pass through it less the map's origin, and do not stay.
+    fn mapping<T: Send>(
+        &self,
+        map: &Affine,
+        pass: impl Fn(&mut Job<'_>, &Source<'_>) -> Result<T> + Sync,
+    ) -> Result<T> {
+        if self.feed.is_none() || (self.matrix.is_filled() && self.basis.suits(map)) {
+            let shapes = self.on_units(|shapes| shapes.project(map.outputs()).units.is_some())?;
+            return self.job(Reading { shapes, ..Reading::default() }, pass);
+        }
+        let mut frame = self.basis.about(&map.origin);
+        if matches!(self.feed, Some(Feed::Buffer(_))) {
+            frame.shift.iter_mut().for_each(|shift| *shift = f64::from(*shift as f32));
+        }
+        self.job(Reading { bypass: Some((&frame, false)), ..Reading::default() }, pass)
+    }
+
+    /// The map of every row, or the prediction from it.
+    pub fn project<T: Real>(&self, map: &Affine, prediction: Option<Prediction>) -> Result<Array2<T>> {
+        let map = &*project::by_class(map, prediction);
+        self.mapping(map, |job, source| project::project(job, source, map, prediction))
+    }
+
+    pub fn project_into(&self, map: &Affine, prediction: Option<Prediction>, out: &Region) -> Result<()> {
+        let map = &*project::by_class(map, prediction);
+        self.mapping(map, |job, source| project::project_into(job, source, map, prediction, out))
+    }
+
+    /// Some rows, in rising order.
+    pub fn fetch(&self, rows: &[usize]) -> Result<Values> {
+        let fetch = |parts: &[Region]| {
+            self.space.with_scratch(|scratch| fetch(&mut Job::new(&self.space, scratch), parts, rows))
+        };
+        match &self.feed {
+            Some(Feed::Host(x)) => View::gather_as(x, x.precision(), rows.len(), |i| rows[i]),
+            Some(Feed::Buffer(region)) => fetch(std::slice::from_ref(region)).map(Values::F32),
+            None => {
+                let (Matrix { layout, .. }, Frame { shift, scale, .. }) = (&*self.matrix, &self.basis.frame);
+                let parts = self.matrix.chunks(&self.space).iter().zip(&layout.chunks).map(|(held, rows)| {
+                    let (buffer, pitch) = (held.buffer.clone(), layout.quads * QUAD);
+                    Region { buffer, offset: 0, pitch, rows: rows.len(), columns: shift.len() }
+                });
+                Ok(Values::F64(
+                    fetch(&parts.collect::<Vec<_>>())?.mapv(f64::from) / aview1(scale) + aview1(shift),
+                ))
+            }
+        }
     }
 }

@@ -1,18 +1,33 @@
 //! A wgpu device with its pipelines, and the rule that whatever goes wrong on it becomes an [`Error::Gpu`].
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use pollster::block_on;
-use wgpu::{BufferUsages, ErrorFilter};
+use wgpu::{BufferUsages, ErrorFilter, Features};
 
-use super::kernel::Kernel;
-use super::scratch::Scratch;
-use super::{Adapter, Settings};
+use super::failure::{failure, lock, lost, unwound};
+use super::kernel::{Kernel, Link, Units};
+use super::scratch::{Mapping, Scratch};
+use super::settings::{Adapter, Settings};
 use crate::error::{Error, Result};
+
+/// What the kernels on matrix units need.
+const UNITS: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+    .union(Features::SHADER_F16)
+    .union(Features::SUBGROUP)
+    .union(Features::SUBGROUP_BARRIER);
+
+/// Beyond this percentage of the memory that a driver offers, allocations fail. Some drivers would swap instead.
+const MEMORY_THRESHOLD: u8 = 90;
+
+/// Waking from a wait takes as long as a short pass, so the host polls for this long first.
+const POLLING: Duration = Duration::from_micros(2500);
+
+/// The bindings of `shaders/`: two of parameters, the proof of finishing, four to read and two to write.
+pub(super) const BINDINGS: usize = 9;
 
 /// The process that first loaded a driver. A forked child inherits the driver's locks but none of its threads.
 static STARTED_BY: AtomicU32 = AtomicU32::new(0);
@@ -26,53 +41,23 @@ pub(crate) struct Context {
     pub(super) device: wgpu::Device,
     pub(super) queue: wgpu::Queue,
     pub(super) limits: wgpu::Limits,
-    /// The smallest subgroup, or 0 without the feature.
+    /// The smallest subgroup, or 1 without the feature.
     pub(super) subgroup: usize,
+    /// Set once subgroups have turned out not to be full.
+    pub(super) distrusts_subgroups: AtomicBool,
+    /// The shapes that the matrix units may have, and the one that has passed its trial.
+    pub(super) claimed_units: Vec<Units>,
+    pub(super) tried_units: OnceLock<Option<Units>>,
+    /// The memory that a call may use where none is set.
+    pub(super) budget: Option<usize>,
     /// Scratch space that finished calls left behind.
     pub(super) idle: Mutex<Vec<Scratch>>,
     adapter: Adapter,
+    is_lent: bool,
     process: u32,
     lost: Arc<OnceLock<String>>,
     layout: OnceLock<wgpu::BindGroupLayout>,
-    pipelines: Mutex<HashMap<(Kernel, usize), wgpu::ComputePipeline>>,
-}
-
-/// A buffer on its way to being mapped.
-pub(super) struct Mapping {
-    submission: wgpu::SubmissionIndex,
-    result: mpsc::Receiver<std::result::Result<(), wgpu::BufferAsyncError>>,
-}
-
-impl Mapping {
-    pub fn after(
-        submission: wgpu::SubmissionIndex,
-        slice: wgpu::BufferSlice<'_>,
-        mode: wgpu::MapMode,
-    ) -> Self {
-        let (sender, result) = mpsc::channel();
-        slice.map_async(mode, move |outcome| _ = sender.send(outcome));
-        Self { submission, result }
-    }
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(super) fn failure(error: impl ToString) -> Error {
-    Error::Gpu(error.to_string().split_whitespace().collect::<Vec<_>>().join(" "))
-}
-
-pub(super) fn lost() -> Error {
-    failure("the device was lost")
-}
-
-/// wgpu panics on some driver failures.
-fn unwound<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-        Err(failure(text.unwrap_or("the driver failed")))
-    })
+    pipelines: Mutex<HashMap<Kernel, wgpu::ComputePipeline>>,
 }
 
 fn claim_driver() -> Result<()> {
@@ -85,11 +70,49 @@ fn claim_driver() -> Result<()> {
 
 fn instance() -> &'static wgpu::Instance {
     static INSTANCE: OnceLock<wgpu::Instance> = OnceLock::new();
-    INSTANCE
-        .get_or_init(|| wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env()))
+    INSTANCE.get_or_init(|| wgpu::Instance::new(instance_descriptor()))
 }
 
-fn describe(info: wgpu::AdapterInfo) -> Adapter {
+fn instance_descriptor() -> wgpu::InstanceDescriptor {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    descriptor.memory_budget_thresholds.for_resource_creation = Some(MEMORY_THRESHOLD);
+    descriptor
+}
+
+fn all_adapters() -> Vec<wgpu::Adapter> {
+    let list = || Ok(block_on(instance().enumerate_adapters(wgpu::Backends::all())));
+    claim_driver().and_then(|()| unwound(list)).unwrap_or_default()
+}
+
+/// Square products of `f16` with `f32` sums, in each size of subgroup that a driver may choose.
+///
+/// Only on Vulkan: the kernels find overflow by its infinities, which Metal's fast math need not keep.
+fn units_of(adapter: &wgpu::Adapter) -> Vec<Units> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let info = adapter.get_info();
+    if info.backend != wgpu::Backend::Vulkan || !adapter.features().contains(UNITS) {
+        return Vec::new();
+    }
+    let shapes = adapter.cooperative_matrix_properties();
+    let has = |side: &u32| {
+        shapes
+            .iter()
+            .any(|s| [s.m_size, s.n_size, s.k_size] == [*side; 3] && (s.ab_type, s.cr_type) == (F16, F32))
+    };
+    let Some(side) = [16, 8].into_iter().find(has) else { return Vec::new() };
+    let sizes = [64, 32, 16, 8].into_iter().filter(|size| {
+        (info.subgroup_min_size..=info.subgroup_max_size).contains(size)
+            && (side..=side * side / 4).contains(size)
+    });
+    sizes.map(|subgroup| Units { side: side as usize, subgroup: subgroup as usize, exact: true }).collect()
+}
+
+/// Metal neither refuses an allocation nor keeps to a threshold. Its largest buffer is a safe share of the memory.
+fn default_budget(backend: wgpu::Backend, largest_buffer: u64) -> Option<usize> {
+    (backend == wgpu::Backend::Metal).then_some(largest_buffer as usize)
+}
+
+fn describe(info: wgpu::AdapterInfo, has_matrix_units: bool) -> Adapter {
     let kind = match info.device_type {
         wgpu::DeviceType::DiscreteGpu => "discrete",
         wgpu::DeviceType::IntegratedGpu => "integrated",
@@ -98,17 +121,38 @@ fn describe(info: wgpu::AdapterInfo) -> Adapter {
         wgpu::DeviceType::Other => "other",
     };
     let driver = format!("{} {}", info.driver, info.driver_info).trim().into();
-    Adapter { name: info.name, kind, backend: info.backend.to_str(), driver }
+    Adapter { name: info.name, kind, backend: info.backend.to_str(), driver, has_matrix_units }
 }
 
 impl Context {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Self {
+    /// On a host program's device. A device does not say what its adapter can do, so that is looked up if it matters.
+    pub fn lent(device: wgpu::Device, queue: wgpu::Queue) -> Self {
         let info = device.adapter_info();
-        let has_subgroups = device.features().contains(wgpu::Features::SUBGROUP);
+        let matters = device.features().contains(UNITS) || info.backend == wgpu::Backend::Metal;
+        let adapters = if matters { all_adapters() } else { Vec::new() };
+        Self {
+            is_lent: true,
+            ..Self::new(device, queue, adapters.iter().find(|adapter| adapter.get_info() == info))
+        }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
+    fn new(device: wgpu::Device, queue: wgpu::Queue, adapter: Option<&wgpu::Adapter>) -> Self {
+        let (info, features) = (device.adapter_info(), device.features());
+        let claimed_units = adapter.filter(|_| features.contains(UNITS)).map(units_of).unwrap_or_default();
         Self {
             limits: device.limits(),
-            subgroup: if has_subgroups { info.subgroup_min_size as usize } else { 0 },
-            adapter: describe(info),
+            subgroup: if features.contains(Features::SUBGROUP) { info.subgroup_min_size as usize } else { 1 },
+            distrusts_subgroups: AtomicBool::new(false),
+            tried_units: OnceLock::new(),
+            budget: adapter
+                .and_then(|adapter| default_budget(info.backend, adapter.limits().max_buffer_size)),
+            adapter: describe(info, !claimed_units.is_empty()),
+            claimed_units,
+            is_lent: false,
             process: std::process::id(),
             device,
             queue,
@@ -135,24 +179,27 @@ impl Context {
             wgpu::PowerPreference::from_env().unwrap_or(wgpu::PowerPreference::HighPerformance);
         let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
         let adapter = block_on(instance().request_adapter(&options)).map_err(|_| failure(NO_ADAPTER))?;
+        let units = if units_of(&adapter).is_empty() { Features::empty() } else { UNITS };
         let request = adapter.request_device(&wgpu::DeviceDescriptor {
             label: Some("eigenfit"),
-            required_features: adapter.features() & wgpu::Features::SUBGROUP,
+            required_features: adapter.features()
+                & (Features::SUBGROUP | Features::COMPUTE_PIPELINE_SUBGROUP_SIZE)
+                | units,
+            // SAFETY: matrix units are the one experimental feature, and get a trial before they are used.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: adapter.limits(),
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         });
         let (device, queue) = block_on(request).map_err(failure)?;
-        let context = Self::new(device, queue);
+        let context = Self::new(device, queue, Some(&adapter));
         let lost = context.lost.clone();
         context.device.set_device_lost_callback(move |_, why| _ = lost.set(why));
         Ok(context)
     }
 
     pub fn adapters() -> Vec<Adapter> {
-        let list = || Ok(block_on(instance().enumerate_adapters(wgpu::Backends::all())));
-        let found = claim_driver().and_then(|()| unwound(list)).unwrap_or_default();
-        found.iter().map(|adapter| describe(adapter.get_info())).collect()
+        all_adapters().iter().map(|one| describe(one.get_info(), !units_of(one).is_empty())).collect()
     }
 
     pub fn adapter(&self) -> &Adapter {
@@ -203,7 +250,20 @@ impl Context {
         self.limits.max_storage_buffer_binding_size.min(self.limits.max_buffer_size).min(1 << 31) as usize
     }
 
+    /// The most bytes in a buffer that is planned.
+    pub(super) fn buffer_limit(&self, settings: &Settings) -> usize {
+        self.binding_limit().min(settings.buffer_limit.unwrap_or(usize::MAX))
+    }
+
     pub(super) fn wait(&self, mapping: Mapping) -> Result<()> {
+        let start = Instant::now();
+        while !self.adapter.is_software() && start.elapsed() < POLLING {
+            _ = self.device.poll(wgpu::PollType::Poll);
+            match mapping.result.try_recv() {
+                Err(mpsc::TryRecvError::Empty) => std::hint::spin_loop(),
+                outcome => return outcome.map_err(|_| lost())?.map_err(|_| lost()),
+            }
+        }
         // Another thread's poll may be the one that runs the callback, a moment after the work is done.
         let mut patience = 10_000;
         while patience > 0 {
@@ -222,12 +282,11 @@ impl Context {
         Err(lost())
     }
 
-    /// The bindings of `shaders/common.wgsl`.
     pub(super) fn layout(&self) -> &wgpu::BindGroupLayout {
         self.layout.get_or_init(|| {
             let entry = |binding: usize| {
-                let storage = wgpu::BufferBindingType::Storage { read_only: (2..=5).contains(&binding) };
-                let ty = if binding == 0 { wgpu::BufferBindingType::Uniform } else { storage };
+                let storage = wgpu::BufferBindingType::Storage { read_only: (3..=6).contains(&binding) };
+                let ty = if binding < 2 { wgpu::BufferBindingType::Uniform } else { storage };
                 wgpu::BindGroupLayoutEntry {
                     binding: binding as u32,
                     visibility: wgpu::ShaderStages::COMPUTE,
@@ -235,43 +294,56 @@ impl Context {
                     count: None,
                 }
             };
-            let entries: [_; 8] = std::array::from_fn(entry);
+            let entries: [_; BINDINGS] = std::array::from_fn(entry);
             self.device
                 .create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
         })
     }
 
-    pub(super) fn pipeline(&self, kernel: Kernel, settings: &Settings) -> Result<wgpu::ComputePipeline> {
-        let (key, mut pipelines) = ((kernel, settings.tiles.threads), lock(&self.pipelines));
-        if let Some(pipeline) = pipelines.get(&key) {
-            return Ok(pipeline.clone());
-        }
-        let pipeline = self.guard(|| Ok(self.compile(key.0, key.1)))?;
-        settings.count(|counters| counters.pipelines += 1);
-        Ok(pipelines.entry(key).or_insert(pipeline).clone())
+    pub(super) fn is_compiled(&self, kernel: Kernel) -> bool {
+        lock(&self.pipelines).contains_key(&kernel)
     }
 
-    fn compile(&self, kernel: Kernel, threads: usize) -> wgpu::ComputePipeline {
-        let (name, source) = kernel.shader();
-        let module = wgpu::ShaderModuleDescriptor {
-            label: Some(name),
-            source: wgpu::ShaderSource::Wgsl(source.into()),
+    /// Several threads can compile at once.
+    pub(super) fn pipeline(&self, kernel: Kernel, settings: &Settings) -> Result<wgpu::ComputePipeline> {
+        if let Some(pipeline) = lock(&self.pipelines).get(&kernel) {
+            return Ok(pipeline.clone());
+        }
+        let pipeline = self.guard(|| Ok(self.compile(kernel)))?;
+        settings.count(|counters| counters.pipelines += 1);
+        Ok(lock(&self.pipelines).entry(kernel).or_insert(pipeline).clone())
+    }
+
+    /// The subgroups that the gradient kernel can count on. Metal says 4 of the adapter, and the truth of a pipeline.
+    pub(super) fn pipeline_subgroup(&self, settings: &Settings) -> Result<usize> {
+        if !self.device.features().contains(Features::COMPUTE_PIPELINE_SUBGROUP_SIZE) {
+            return Ok(self.subgroup);
+        }
+        let kernel =
+            Kernel::Gradient { threads: 128, team: 32, models: 4, subgroup: 2, link: Link::Logistic };
+        Ok(self.pipeline(kernel, settings)?.get_subgroup_size().map_or(self.subgroup, |size| size as usize))
+    }
+
+    fn compile(&self, kernel: Kernel) -> wgpu::ComputePipeline {
+        let (label, source) = (Some(kernel.name()), wgpu::ShaderSource::Wgsl(kernel.source().into()));
+        let module = wgpu::ShaderModuleDescriptor { label, source };
+        // SAFETY: every loop in `shaders/` counts up to a bound by a step of at least 1, every divisor is positive, and
+        // every index is held below the sizes that the host states, which are those of the bindings. What the rows and
+        // a caller's buffers hold is never an index.
+        let module = unsafe {
+            self.device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked())
         };
-        let checks =
-            wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-        // SAFETY: every loop in `shaders/` counts up to a bound by a step of at least 1. Bounds checks stay on.
-        let module = unsafe { self.device.create_shader_module_trusted(module, checks) };
         let layout = wgpu::PipelineLayoutDescriptor {
             bind_group_layouts: &[Some(self.layout())],
             ..Default::default()
         };
         self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label: Some(name),
+            label,
             layout: Some(&self.device.create_pipeline_layout(&layout)),
             module: &module,
-            entry_point: Some(name),
+            entry_point: Some(kernel.entry()),
             compilation_options: wgpu::PipelineCompilationOptions {
-                constants: &[("THREADS", threads as f64)],
+                constants: &[],
                 zero_initialize_workgroup_memory: false,
             },
             cache: None,
@@ -299,5 +371,18 @@ impl Context {
             }
             Ok(2.0 * COPIES as f64 * bytes as f64 / best)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_backend_has_a_bound_on_memory() {
+        assert_eq!(instance_descriptor().memory_budget_thresholds.for_resource_creation, Some(90));
+        let budgets =
+            [wgpu::Backend::Metal, wgpu::Backend::Vulkan].map(|backend| default_budget(backend, 1 << 30));
+        assert_eq!(budgets, [Some(1 << 30), None]);
     }
 }

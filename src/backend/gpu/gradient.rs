@@ -1,132 +1,186 @@
-//! Loss and gradient: one read of X for one model (`shaders/gradient.wgsl`), else two products round `shaders/loss.wgsl`.
+//! Loss and gradient: in one read of X where the sums fit in registers (`shaders/gradient.wgsl` and
+//! `shaders/batch.wgsl`), else by two products.
+
+use std::sync::atomic::Ordering;
 
 use rayon::prelude::*;
 
-use super::job::{Call, Job};
-use super::kernel::{Kernel, Params};
-use super::layout::VEC;
-use super::matrix::gains;
-use super::project::Packed;
-use super::scatter::Product;
-use super::scratch::Role;
-use super::tables::{MOST_CLASSES, Tables};
+use super::basis::gains;
+use super::decide::Decide;
+use super::job::{Call, Grid, Job, READ};
+use super::kernel::{Kernel, Output, Product};
+use super::packed::{Framed, X_GAIN};
+use super::params;
+use super::product::Tiled;
+use super::settings::Fault;
+use super::shapes::Shapes;
+use super::tables::{Tables, link_of};
 use super::walk::Source;
-use crate::backend::frame::Frame;
 use crate::backend::{Batch, Gradient, Loss};
 use crate::error::Result;
 use crate::real::flat_mut;
 
-/// A batch in the coordinates of the kernels.
-struct Models<'b> {
-    batch: &'b Batch,
-    tables: Tables,
-    biases: Vec<f64>,
-    /// Factors on the outputs. Only a power step, being homogeneous, can be scaled into the range of `f32`.
-    gains: Vec<f64>,
+/// Matrix units see residuals times a gain, and carry them well from a mean loss per row on: for a classifier, whose
+/// residuals are at most about a weight, and for a power step, whose scores can be large.
+const CLASSIFIER_RANGE: (f64, f64) = (256.0, 1e-4);
+const POWER_RANGE: (f64, f64) = (4.0, 1e-3);
+
+/// `None` if matrix units did not carry the residuals.
+pub fn gradient(job: &mut Job<'_>, source: &Source<'_>, batch: &Batch) -> Result<Option<Gradient>> {
+    let (mut map, frame, width) = (Framed::new(&batch.map, source.frame), source.frame, batch.loss.width());
+    let mut range = CLASSIFIER_RANGE;
+    if batch.loss == Loss::Squares {
+        // Only a power step, being homogeneous, can be scaled into the range of `f32`.
+        (map.gains, range) = (gains(&batch.map, &frame.scale, &map.biases), POWER_RANGE);
+    }
+    let (gains, tables) = (map.gains.clone(), Tables::of_batch(job, &source.data, batch, &[]));
+    let mut sums = Gradient::empty(batch.targets.len(), map.outputs(), source.columns());
+    let kernels = kernels(job, source, batch.loss, batch.targets.len())?;
+    match kernels[..] {
+        [kernel] => fused(job, source, (kernel, range.0), (map, &tables), &mut sums)?,
+        _ => two_products(job, source, (batch.loss, range.0), (map, &tables), &mut sums)?,
+    }
+    if kernels.iter().any(|kernel| kernel.is_on_units()) {
+        let least = range.1 * source.matrix.rows as f64;
+        if !(sums.loss.iter().all(|&loss| loss >= least) && crate::real::all_finite(sums.coef.view())) {
+            return Ok(None);
+        }
+    }
+    let unit = |output: usize| tables.unit(batch.targets[output / width].weighting) / gains[output];
+    let unscale: Vec<f64> = frame.scale.iter().map(|scale| 1.0 / scale).collect();
+    for_each_output(&mut sums, |output, row, bias| {
+        row.iter_mut().zip(&unscale).for_each(|(v, unscale)| *v *= unit(output) * unscale);
+        *bias *= unit(output);
+    });
+    for (model, loss) in sums.loss.iter_mut().enumerate() {
+        // A total that overflows comes back as NaN.
+        *loss =
+            if loss.is_finite() { *loss * unit(model * width) / gains[model * width] } else { f64::INFINITY };
+    }
+    Ok(Some(frame.gradient(sums, &batch.map.origin)))
 }
 
-impl Models<'_> {
-    /// From the kernels' sums to the caller's coordinates.
-    fn unscale(&self, mut sums: Gradient, frame: &Frame) -> Gradient {
-        let (batch, width) = (self.batch, self.batch.loss.width());
-        let unit =
-            |output: usize| self.tables.unit(batch.targets[output / width].weighting) / self.gains[output];
-        for (output, mut row) in sums.coef.rows_mut().into_iter().enumerate() {
-            let unit = unit(output);
-            row.iter_mut().zip(&frame.scale).for_each(|(v, scale)| *v *= unit / scale);
-            sums.bias[output] *= unit;
-        }
-        for (model, loss) in sums.loss.iter_mut().enumerate() {
-            // A total that overflows comes back as NaN.
-            *loss = if loss.is_finite() {
-                *loss * unit(model * width) / self.gains[model * width]
-            } else {
-                f64::INFINITY
-            };
-        }
-        frame.gradient(sums, &batch.map.origin)
-    }
+fn for_each_output(sums: &mut Gradient, write: impl Fn(usize, &mut [f64], &mut f64) + Sync) {
+    let columns = sums.coef.ncols();
+    let rows = flat_mut(&mut sums.coef).par_chunks_mut(columns).zip(&mut sums.bias).enumerate();
+    rows.with_min_len(1 + (1 << 14) / columns).for_each(|(output, (row, bias))| write(output, row, bias));
 }
 
-impl Job<'_, '_> {
-    pub fn gradient(&mut self, source: &Source<'_>, batch: &Batch) -> Result<Gradient> {
-        let (map, biases) = (&batch.map, batch.map.at(&source.frame.shift));
-        let gains = if batch.loss == Loss::Squares {
-            gains(map, source.frame, &biases)
-        } else {
-            vec![1.0; map.outputs()]
-        };
-        let models = Models { batch, tables: Tables::of_batch(self, batch, &[])?, biases, gains };
-        let mut sums = Gradient::empty(batch.targets.len(), map.outputs(), source.columns());
-        let team = source.stride().div_ceil(4).next_power_of_two();
-        let shuffles = self.gpu.settings.tiles.subgroups && team <= self.gpu.context.subgroup;
-        let kernel = if shuffles { Kernel::GradientSubgroup } else { Kernel::Gradient };
-        let fusable = team <= self.threads() && !matches!(batch.loss, Loss::Softmax(_));
-        if fusable {
-            // A batch shrinks as its models converge; compile now what its last one will need.
-            self.gpu.context.pipeline(kernel, &self.gpu.settings)?;
-        }
-        if fusable && map.outputs() == 1 {
-            self.fused(source, &models, (kernel, team), &mut sums)?;
-        } else {
-            self.two_products(source, &models, &mut sums)?;
-        }
-        Ok(models.unscale(sums, source.frame))
-    }
-
-    fn fused(
-        &mut self,
-        source: &Source<'_>,
-        models: &Models<'_>,
-        (kernel, team): (Kernel, usize),
-        sums: &mut Gradient,
-    ) -> Result<()> {
-        let (input, words) = self.input(4 * source.stride() + 4);
-        let narrow = |value: f64| ((value * models.gains[0]) as f32).to_ne_bytes();
-        let coef = models.batch.map.coef.iter().zip(&source.frame.scale);
-        words.iter_mut().zip(coef).for_each(|(word, (c, scale))| *word = narrow(c / scale));
-        words[4 * source.stride()] = narrow(models.biases[0]);
-        let total = self.total(1, 4 * team + 1);
-        self.walk(source, 0, &mut |job, _, call| {
-            let call =
-                Call { params: Params { across: team as u32, ..call.params }, aux: job.bind(input)?, ..call };
-            let call = models.tables.bind(job, call)?;
-            job.sum(kernel, &call, total, job.threads() / team, 64)
-        })?;
-        self.finish(|totals| {
-            sums.coef.iter_mut().enumerate().for_each(|(j, v)| *v = totals.get(total, 0, j));
-            (sums.loss[0], sums.bias[0]) =
-                (totals.get(total, 0, 16 * team), totals.get(total, 0, 16 * team + 1));
-            Ok(())
+/// The kernels for a batch. It shrinks as its models converge, so those of smaller batches are compiled now too.
+fn kernels(job: &Job<'_>, source: &Source<'_>, loss: Loss, models: usize) -> Result<Vec<Kernel>> {
+    let (context, settings, shapes, columns) =
+        (&job.space.context, &job.space.settings, &source.shapes, source.columns());
+    let shuffles = settings.tiles.subgroups
+        && context.subgroup > 1
+        && !context.distrusts_subgroups.load(Ordering::Relaxed);
+    let subgroup = match settings.fault {
+        _ if !shuffles => 1,
+        Some(Fault::SmallSubgroups) => 2 * context.subgroup,
+        _ => context.pipeline_subgroup(settings)?,
+    };
+    let of = |models: usize| {
+        let fused = link_of(loss).and_then(|link| shapes.fused(models, columns, link, subgroup));
+        fused.map(|kernel| vec![kernel]).unwrap_or_else(|| {
+            let tile = shapes.scatter(models * loss.width(), columns, shapes.exact);
+            let mut kernels = Decide::kernels(shapes, loss, models, Output::Residuals);
+            kernels.push(Kernel::Scatter { tile, product: Product::Residuals, diagonal: false });
+            kernels
         })
-    }
+    };
+    let smaller =
+        Shapes::smaller_batches(models * loss.width()).map(|outputs| (outputs / loss.width()).max(1));
+    let missing = smaller.chain([models]).flat_map(of).filter(|&kernel| !context.is_compiled(kernel));
+    let missing: std::collections::HashSet<Kernel> = missing.collect();
+    missing.into_par_iter().try_for_each(|kernel| context.pipeline(kernel, settings).map(drop))?;
+    Ok(of(models))
+}
 
-    fn two_products(&mut self, source: &Source<'_>, models: &Models<'_>, sums: &mut Gradient) -> Result<()> {
-        let (batch, count) = (models.batch, models.batch.targets.len());
-        let map = Packed::new(self, &batch.map, source.frame, &models.biases, Some(&models.gains));
-        let across = count.next_power_of_two().min(32);
-        let losses = self.total(count.div_ceil(across), across);
-        let product = Product::rectangle(self, batch.map.outputs(), source.columns());
-        self.walk(source, map.stride * VEC, &mut |job, _, call| {
-            let values = Some(job.project_to(Role::Values, &map, &call)?);
-            let [aux_stride, count, width] = [map.stride, count, across].map(|v| v as u32);
-            let call =
-                Call { params: Params { aux_stride, count, across: width, ..call.params }, values, ..call };
-            let call = models.tables.bind(job, call)?;
-            let most_rows = (MOST_CLASSES / batch.loss.width()).min(32);
-            job.sum(Kernel::Loss, &call, losses, job.threads() / across, most_rows)?;
-            product.add(job, Call { aux: call.values, values: None, ..call })
-        })?;
-        self.finish(|totals| {
-            let rows =
-                flat_mut(&mut sums.coef).par_chunks_mut(source.columns()).zip(&mut sums.bias).enumerate();
-            rows.with_min_len(1 + (1 << 14) / source.columns()).for_each(|(output, (row, bias))| {
-                product.row(totals, 0, output, row);
-                *bias = product.sum(totals, 0, output);
-            });
-            sums.loss =
-                (0..count).map(|model| totals.get(losses, model / across, model % across * 4)).collect();
-            Ok(())
-        })
-    }
+/// Both kernels take models in groups. A group's input is each model's coefficients, then biases, and for matrix units
+/// factors; its result is each model's gradient, then losses, then summed residuals.
+fn fused(
+    job: &mut Job<'_>,
+    source: &Source<'_>,
+    (kernel, gain): (Kernel, f64),
+    (map, tables): (Framed<'_>, &Tables),
+    sums: &mut Gradient,
+) -> Result<()> {
+    // Models per group, groups per workgroup, padded columns, rows per step, and the longest run.
+    let (group, groups, columns, step, longest) = match kernel {
+        Kernel::Batch { threads, columns, step, units, .. } => {
+            (units.side, threads / units.subgroup, columns, step, 4096)
+        }
+        Kernel::Gradient { threads, team, models, .. } => {
+            (models, 1, 16 * team, threads / team, 64 * threads / team)
+        }
+        _ => unreachable!("no other kernel is fused"),
+    };
+    let (on_units, line, items) =
+        (kernel.is_on_units(), group.max(4), map.outputs().div_ceil(group * groups));
+    let (map, size) = (map.stored_for(on_units), group * columns + 2 * line);
+    let (input, words) = job.input(items * groups * size);
+    words.par_chunks_mut(size).enumerate().with_min_len(1 + (1 << 14) / size).for_each(|(index, words)| {
+        for (k, model) in (index * group..).take(group).enumerate() {
+            words[k * columns..][..columns]
+                .iter_mut()
+                .enumerate()
+                .for_each(|(j, word)| *word = map.coefficient(model, j));
+            (words[group * columns + k], words[group * columns + line + k]) =
+                (map.bias(model), map.factor(model));
+        }
+    });
+    let total = job.total(items, groups * size / 4);
+    source.walk(job, 0, &mut |job, rows, call| {
+        let call = Call { input: job.bind(input)?, ..tables.bind(job, call)? };
+        let grid =
+            Grid::new(rows.len(), items, step, (longest, longest), columns * (2 * group * groups).max(READ));
+        if on_units {
+            job.run(
+                kernel,
+                params::Batch { x_gain: X_GAIN as f32, residual_gain: gain as f32 },
+                &call,
+                grid,
+                Some(total),
+            )
+        } else {
+            job.run(kernel, params::Gradient { group_quads: size as u32 / 4 }, &call, grid, Some(total))
+        }
+    })?;
+    job.finish(|totals| {
+        let place = |model: usize| (model / (group * groups), model / group % groups * size, model % group);
+        let unit = if on_units { 1.0 / (X_GAIN * gain) } else { 1.0 };
+        for_each_output(sums, |model, row, bias| {
+            let (item, start, k) = place(model);
+            totals.read(total, item, start + k * columns, row);
+            row.iter_mut().for_each(|value| *value *= unit);
+            *bias = totals.get(total, item, start + group * columns + line + k);
+        });
+        let loss = |(item, start, k)| totals.get(total, item, start + group * columns + k);
+        sums.loss = (0..sums.loss.len()).map(place).map(loss).collect();
+        Ok(())
+    })
+}
+
+fn two_products(
+    job: &mut Job<'_>,
+    source: &Source<'_>,
+    (loss, gain): (Loss, f64),
+    (map, tables): (Framed<'_>, &Tables),
+    sums: &mut Gradient,
+) -> Result<()> {
+    let (shapes, size) = (&source.shapes, sums.coef.dim());
+    let decide = Decide::new(job, map, shapes, loss, Output::Residuals)?;
+    let tiled = Tiled::rectangle(job, shapes.scatter(size.0, size.1, shapes.exact), size, gain);
+    source.walk(job, decide.map.row_bytes(), &mut |job, _, call| {
+        let call = tables.bind(job, call)?;
+        let input = Some(decide.run(job, &call)?);
+        tiled.add(job, &Call { input, ..call })
+    })?;
+    job.finish(|totals| {
+        for_each_output(sums, |output, row, bias| {
+            tiled.row(totals, 0, output, row);
+            *bias = tiled.sums(totals, 0, output)[0];
+        });
+        sums.loss = decide.losses(totals);
+        Ok(())
+    })
 }

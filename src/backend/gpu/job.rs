@@ -1,37 +1,26 @@
 //! One pass in the making: its inputs, its dispatches, and the totals that come back.
 
+use bytemuck::Pod;
 use wgpu::Buffer;
 
-use super::backend::Gpu;
-use super::context::{Mapping, failure, lost};
-use super::kernel::{Kernel, Params};
-use super::layout::VEC;
-use super::scratch::{ALIGN, DISPATCHES, Role, Scratch};
+use super::context::BINDINGS;
+use super::failure::{NOT_FINITE, failure, lost, misshapen};
+use super::kernel::{Kernel, THREADS};
+use super::layout::QUAD;
+use super::params::{self, Done, Piece};
+use super::scratch::{ALIGN, Mapping, Role, Scratch, Window};
+use super::settings::Fault;
+use super::totals::{Total, Totals};
+use super::workspace::{DISPATCHES, Workspace};
 use crate::error::Result;
 use crate::parts::steps;
 
 /// Workgroups along one side of a dispatch; WebGPU allows 65,535.
-pub const GRID: usize = 1 << 15;
+const GRID: usize = 1 << 15;
 /// Enough workgroups to fill a large card twice.
-const WORKGROUPS: usize = 2048;
-
-/// Part of a buffer, in bytes.
-#[derive(Clone)]
-pub struct Window {
-    pub buffer: Buffer,
-    pub offset: usize,
-    pub size: usize,
-}
-
-impl Window {
-    pub fn whole(buffer: &Buffer) -> Self {
-        Self { buffer: buffer.clone(), offset: 0, size: buffer.size() as usize }
-    }
-
-    pub fn part(&self, offset: usize, size: usize) -> Self {
-        Self { buffer: self.buffer.clone(), offset: self.offset + offset, size }
-    }
-}
+const WORKGROUPS: usize = 1024;
+/// Reading a value takes as long as this many multiply-adds.
+pub const READ: usize = 32;
 
 /// Where [`Job::input`] put something.
 #[derive(Clone, Copy)]
@@ -40,110 +29,191 @@ pub struct Input {
     size: usize,
 }
 
-/// The arguments of a kernel, named as in `shaders/common.wgsl`.
+/// The buffers of a kernel, and the piece of rows that it works on.
 #[derive(Clone, Default)]
 pub struct Call {
-    pub params: Params,
+    pub piece: Piece,
     pub x: Option<Window>,
     pub rows: Option<Window>,
     pub tables: Option<Window>,
-    pub aux: Option<Window>,
-    pub out: Option<Window>,
+    /// Bindings 6, 7 and 8, which each kernel names for itself.
+    pub input: Option<Window>,
+    pub output: Option<Window>,
     pub values: Option<Window>,
 }
 
-/// Running sums over all rows: `items` results of `size` vec4s, each kept in `slots` pairs.
+/// How a kernel covers the rows of a piece: a workgroup for each item and run of rows.
 #[derive(Clone, Copy)]
-pub struct Total {
-    offset: usize,
-    items: usize,
-    size: usize,
-    slots: usize,
+pub struct Grid {
+    pub items: usize,
+    pub run: usize,
+    /// Multiply-adds for one item and row.
+    pub cost: usize,
+}
+
+impl Grid {
+    /// With runs of whole steps: up to `longest` rows where that leaves enough workgroups, and no less than a quarter
+    /// of `usual`.
+    pub fn new(
+        rows: usize,
+        items: usize,
+        step: usize,
+        (usual, longest): (usize, usize),
+        cost: usize,
+    ) -> Self {
+        let run = (rows * items / WORKGROUPS).clamp(usual / 4, longest);
+        Self { items, run: (run / step).max(1) * step, cost }
+    }
 }
 
 /// A result on its way to the host.
 pub struct Reading {
     buffer: Buffer,
     bytes: usize,
-    workgroups: u32,
+    serials: u32,
     mapping: Mapping,
 }
 
-pub struct Job<'j, 'a> {
-    pub gpu: &'j Gpu<'a>,
+pub struct Job<'j> {
+    pub space: &'j Workspace,
     pub scratch: &'j mut Scratch,
     inputs: Vec<u8>,
     total_bytes: usize,
     encoder: Option<wgpu::CommandEncoder>,
-    /// Dispatches that are not in the encoder yet, and the parameters of all since the last submission.
+    /// Dispatches that are not in the encoder yet.
     dispatches: Vec<(wgpu::ComputePipeline, wgpu::BindGroup, [u32; 2])>,
+    /// The parameters and the multiply-adds of all since the last submission.
     params: Vec<u8>,
-    workgroups: u32,
+    cost: u64,
 }
 
-impl<'j, 'a> Job<'j, 'a> {
-    pub fn new(gpu: &'j Gpu<'a>, scratch: &'j mut Scratch) -> Self {
+impl<'j> Job<'j> {
+    pub fn new(space: &'j Workspace, scratch: &'j mut Scratch) -> Self {
         let (inputs, dispatches, params) = (vec![0; ALIGN], Vec::new(), Vec::new());
-        Self { gpu, scratch, inputs, total_bytes: 0, encoder: None, dispatches, params, workgroups: 0 }
+        Self { space, scratch, inputs, total_bytes: 0, encoder: None, dispatches, params, cost: 0 }
     }
 
-    pub fn threads(&self) -> usize {
-        self.gpu.settings.tiles.threads
-    }
-
-    pub fn work(&self) -> usize {
-        self.gpu.matrix.layout.work
+    /// The multiply-adds of one submission: about a tenth of a second on a slow card of its kind. macOS ends those that
+    /// take a few tenths.
+    fn most_cost(&self) -> u64 {
+        if self.space.context.adapter().kind == "discrete" { 1 << 37 } else { 1 << 34 }
     }
 
     /// Adds to what [`Job::start`] sends, and returns its place and its zeroed words.
     pub fn input(&mut self, words: usize) -> (Input, &mut [[u8; 4]]) {
-        let input = Input { offset: self.inputs.len(), size: (4 * words).max(VEC) };
+        let input = Input { offset: self.inputs.len(), size: (4 * words).max(QUAD) };
         self.inputs.resize((input.offset + input.size).next_multiple_of(ALIGN), 0);
         (input, &mut self.inputs[input.offset..].as_chunks_mut().0[..words])
     }
 
     /// Adds to what [`Job::start`] clears and [`Job::finish`] reads.
-    pub fn total(&mut self, items: usize, size: usize) -> Total {
+    pub fn total(&mut self, items: usize, quads: usize) -> Total {
         // Small results get more slots, up to 64 KiB of them.
-        let slots = ((self.work() / 4).min(64 << 10) / (items * size * 2 * VEC).max(1)).clamp(1, 16);
-        let total = Total { offset: self.total_bytes, items, size, slots };
-        self.total_bytes += items * size * total.slots * 2 * VEC;
+        let slots = ((self.space.work / 4).min(64 << 10) / (items * quads * 2 * QUAD).max(1)).clamp(1, 16);
+        let total = Total { offset: self.total_bytes, items, quads, slots };
+        self.total_bytes += total.bytes();
         total
     }
 
     pub fn start(&mut self) -> Result<()> {
         let inputs = self.window(Role::Inputs, self.inputs.len())?;
-        self.gpu.context.queue.write_buffer(&inputs.buffer, 0, &std::mem::take(&mut self.inputs));
-        for (role, bytes) in [(Role::Done, VEC), (Role::Totals, self.total_bytes.max(VEC))] {
-            let window = self.window(role, bytes)?;
-            self.encoder().clear_buffer(&window.buffer, 0, Some(bytes as u64));
-        }
+        self.space.context.queue.write_buffer(&inputs.buffer, 0, &std::mem::take(&mut self.inputs));
+        let totals = self.window(Role::Totals, self.total_bytes.max(QUAD))?;
+        self.encoder().clear_buffer(&totals.buffer, 0, Some(totals.size as u64));
         Ok(())
     }
 
     /// The first `size` bytes of a scratch buffer.
     pub fn window(&mut self, role: Role, size: usize) -> Result<Window> {
-        Ok(Window { buffer: self.scratch.reserve(self.gpu, role, size)?, offset: 0, size })
+        Ok(Window { buffer: self.space.reserve(self.scratch, role, size)?, offset: 0, size })
     }
 
     pub fn bind(&mut self, input: Input) -> Result<Option<Window>> {
         Ok(Some(self.window(Role::Inputs, 0)?.part(input.offset, input.size)))
     }
 
-    pub fn dispatch(&mut self, kernel: Kernel, call: &Call, grid: [usize; 2]) -> Result<()> {
-        if self.params.len() == DISPATCHES * ALIGN {
+    /// Runs a kernel over the rows of a piece. With a `total`, each workgroup's results are added to that of its item.
+    pub fn run(
+        &mut self,
+        kernel: Kernel,
+        params: impl Pod,
+        call: &Call,
+        grid: Grid,
+        total: Option<Total>,
+    ) -> Result<()> {
+        let quads = total.map_or(0, |total| total.quads);
+        let by_cost = (self.most_cost() / (grid.run * grid.cost).max(1) as u64).min(1 << 30) as usize;
+        let workgroups = by_cost.min(self.space.work / (quads * QUAD).max(1)).max(1);
+        // Items are taken a few at a time if four runs of all of them would be too many.
+        for items in
+            steps(0..grid.items, (workgroups / 4).clamp(1, GRID).min((GRID * 16 / quads.max(1)).max(1)))
+        {
+            for rows in steps(0..call.piece.end_row as usize, grid.run * (workgroups / items.len()).min(GRID))
+            {
+                let (runs, mut call) = (rows.len().div_ceil(grid.run), call.clone());
+                let piece = &mut call.piece;
+                (piece.first_row, piece.end_row) = (rows.start as u32, rows.end as u32);
+                (piece.run, piece.first_item) = (grid.run as u32, items.start as u32);
+                if total.is_some() {
+                    call.output = Some(self.window(Role::Parts, runs * items.len() * quads * QUAD)?);
+                }
+                let cost = (items.len() * grid.cost) as u64 * rows.len() as u64;
+                self.dispatch(kernel, bytemuck::bytes_of(&params), &call, [items.len(), runs], cost)?;
+                if let Some(total) = total {
+                    let offset = total.offset + Total { items: items.start, ..total }.bytes();
+                    self.reduce(call.output, runs, Total { offset, items: items.len(), ..total })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reduce(&mut self, input: Option<Window>, parts: usize, total: Total) -> Result<()> {
+        let (output, skip) = self.window(Role::Totals, 0)?.part(total.offset, total.bytes()).aligned();
+        let (quads, lanes) = (total.items * total.quads, (parts / 4).next_power_of_two().min(THREADS / 8));
+        let params = params::Reduce {
+            count: parts as u32,
+            quads: quads as u32,
+            across: (THREADS / lanes) as u32,
+            slots: total.slots as u32,
+            start: skip / 4,
+        };
+        let (call, grid) =
+            (Call { input, output: Some(output), ..Call::default() }, quads.div_ceil(THREADS / lanes));
+        let grid = [grid, parts.div_ceil(lanes).min(total.slots)];
+        self.dispatch(Kernel::Reduce, bytemuck::bytes_of(&params), &call, grid, 0)
+    }
+
+    fn dispatch(
+        &mut self,
+        kernel: Kernel,
+        params: &[u8],
+        call: &Call,
+        grid: [usize; 2],
+        cost: u64,
+    ) -> Result<()> {
+        let is_full = self.params.len() == DISPATCHES * 2 * ALIGN || self.cost + cost > self.most_cost();
+        if is_full && !self.params.is_empty() {
             self.submit()?;
         }
-        let (context, at) = (&self.gpu.context, self.params.len());
-        let pipeline = context.pipeline(kernel, &self.gpu.settings)?;
-        self.params.extend(bytemuck::bytes_of(&call.params));
-        self.params.resize(at + ALIGN, 0);
-        let (params, done) = (self.window(Role::Params, 0)?.part(at, ALIGN), self.window(Role::Done, VEC)?);
-        let (unread, unwritten) = (self.window(Role::Inputs, VEC)?, self.window(Role::Spare, VEC)?);
-        let [x, rows, tables, aux] =
-            [&call.x, &call.rows, &call.tables, &call.aux].map(|window| window.as_ref().unwrap_or(&unread));
-        let [out, values] = [&call.out, &call.values].map(|window| window.as_ref().unwrap_or(&unwritten));
-        let windows = [&params, &done, x, rows, tables, aux, out, values];
+        let (context, at) = (&self.space.context, self.params.len());
+        let pipeline = context.pipeline(kernel, &self.space.settings)?;
+        self.scratch.dispatches = self.scratch.dispatches.wrapping_add(1);
+        let piece = Piece { serial: self.scratch.dispatches << 1 | 1, ..call.piece };
+        self.scratch.serials =
+            self.scratch.serials.wrapping_add(piece.serial.wrapping_mul((grid[0] * grid[1]) as u32));
+        for block in [bytemuck::bytes_of(&piece), params] {
+            self.params.extend(block);
+            self.params.resize(self.params.len().next_multiple_of(ALIGN), 0);
+        }
+        let (blocks, done) = (self.window(Role::Params, 0)?, self.window(Role::Done, QUAD)?);
+        let (unread, unwritten) = (self.window(Role::Inputs, QUAD)?, self.window(Role::Spare, QUAD)?);
+        let [x, rows, tables, input] =
+            [&call.x, &call.rows, &call.tables, &call.input].map(|window| window.as_ref().unwrap_or(&unread));
+        let [output, values] =
+            [&call.output, &call.values].map(|window| window.as_ref().unwrap_or(&unwritten));
+        let [piece, params] = [at, at + ALIGN].map(|at| blocks.part(at, ALIGN));
+        let windows = [&piece, &params, &done, x, rows, tables, input, output, values];
         let (most, largest) =
             (context.binding_limit(), windows.iter().fold(0, |m, window| window.size.max(m)));
         if largest > most {
@@ -151,7 +221,7 @@ impl<'j, 'a> Job<'j, 'a> {
                 "this call needs a binding of {largest} bytes; the device allows {most}"
             )));
         }
-        let entries: [_; 8] = std::array::from_fn(|i| {
+        let entries: [_; BINDINGS] = std::array::from_fn(|i| {
             let (offset, size) = (windows[i].offset as u64, wgpu::BufferSize::new(windows[i].size as u64));
             let binding = wgpu::BufferBinding { buffer: &windows[i].buffer, offset, size };
             wgpu::BindGroupEntry { binding: i as u32, resource: wgpu::BindingResource::Buffer(binding) }
@@ -162,56 +232,14 @@ impl<'j, 'a> Job<'j, 'a> {
             context.device.create_bind_group(&bindings),
             grid.map(|side| side as u32),
         ));
-        self.workgroups = self.workgroups.wrapping_add((grid[0] * grid[1]) as u32);
-        self.gpu.settings.count(|counters| *counters.dispatches.entry(kernel.shader().0).or_default() += 1);
+        self.cost += cost;
+        self.space.settings.count(|counters| *counters.dispatches.entry(kernel.name()).or_default() += 1);
         Ok(())
-    }
-
-    /// Runs a kernel that sums each item over runs of rows, and adds its results to `total`.
-    /// A run is a multiple of `step` rows, and at most `most_steps` of them.
-    pub fn sum(
-        &mut self,
-        kernel: Kernel,
-        call: &Call,
-        total: Total,
-        step: usize,
-        most_steps: usize,
-    ) -> Result<()> {
-        let rows = call.params.end_row as usize;
-        let run = step * (rows / step * total.items / WORKGROUPS).clamp(most_steps.div_ceil(4), most_steps);
-        // Items are taken a few at a time if four parts of all of them would not fit.
-        let room = (self.work() / (total.size * VEC)).max(1);
-        for items in steps(0..total.items, (room / 4).clamp(1, GRID).min((GRID * 16 / total.size).max(1))) {
-            for span in steps(0..rows, run * (room / items.len()).min(GRID / 2)) {
-                let (parts, width) = (span.len().div_ceil(run), items.len() * total.size);
-                let mut call =
-                    Call { out: Some(self.window(Role::Parts, parts * width * VEC)?), ..call.clone() };
-                let params = &mut call.params;
-                (params.first_row, params.end_row) = (span.start as u32, span.end as u32);
-                (params.run, params.first_item) = (run as u32, items.start as u32);
-                self.dispatch(kernel, &call, [items.len(), parts])?;
-                let offset = total.offset + items.start * total.size * total.slots * 2 * VEC;
-                self.reduce(call.out, parts, Total { offset, items: items.len(), ..total })?;
-            }
-        }
-        Ok(())
-    }
-
-    fn reduce(&mut self, x: Option<Window>, parts: usize, total: Total) -> Result<()> {
-        let (width, skip) = (total.items * total.size, total.offset % ALIGN);
-        let lanes = (parts / 4).next_power_of_two().min(self.threads() / 16);
-        let across = self.threads() / lanes;
-        let out =
-            self.window(Role::Totals, 0)?.part(total.offset - skip, skip + width * total.slots * 2 * VEC);
-        let [stride, count, tiles, offset] = [width, parts, total.slots, skip / VEC].map(|v| v as u32);
-        let params = Params { stride, count, tiles, offset, across: across as u32, ..Params::default() };
-        let grid = [width.div_ceil(across), parts.div_ceil(lanes).min(total.slots)];
-        self.dispatch(Kernel::Reduce, &Call { params, x, out: Some(out), ..Call::default() }, grid)
     }
 
     /// The encoder, with every dispatch so far in it.
     pub fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
-        let device = &self.gpu.context.device;
+        let device = &self.space.context.device;
         let encoder = self.encoder.get_or_insert_with(|| device.create_command_encoder(&Default::default()));
         if !self.dispatches.is_empty() {
             let mut pass = encoder.begin_compute_pass(&Default::default());
@@ -224,47 +252,64 @@ impl<'j, 'a> Job<'j, 'a> {
         encoder
     }
 
-    pub fn submit(&mut self) -> Result<wgpu::SubmissionIndex> {
-        let queue = &self.gpu.context.queue;
+    /// Gives a submission that only copies one idle workgroup, so that it too leaves proof of having run.
+    fn stamp(&mut self) -> Result<()> {
         if !self.params.is_empty() {
-            queue.write_buffer(&self.window(Role::Params, 0)?.buffer, 0, &self.params);
-            self.params.clear();
+            return Ok(());
         }
+        let params = params::Reduce { across: THREADS as u32, slots: 1, ..Default::default() };
+        self.dispatch(Kernel::Reduce, bytemuck::bytes_of(&params), &Call::default(), [1, 1], 0)
+    }
+
+    pub fn submit(&mut self) -> Result<wgpu::SubmissionIndex> {
+        self.stamp()?;
+        let (queue, settings) = (&self.space.context.queue, &self.space.settings);
+        let number = settings.count(|counters| {
+            counters.submissions += 1;
+            counters.submissions
+        });
+        if settings.fault != Some(Fault::SkippedParameters(number)) {
+            queue.write_buffer(&self.window(Role::Params, 0)?.buffer, 0, &self.params);
+        }
+        (self.params, self.cost) = Default::default();
         self.encoder();
-        self.gpu.settings.count(|counters| counters.submissions += 1);
-        queue.submit(self.encoder.take().map(wgpu::CommandEncoder::finish)).ok_or_else(lost)
+        let encoder =
+            self.encoder.take().filter(|_| settings.fault != Some(Fault::SkippedSubmission(number)));
+        queue.submit(encoder.map(wgpu::CommandEncoder::finish)).ok_or_else(lost)
     }
 
     /// Submits everything so far, and starts to bring `source` to the host through the buffer of `role`.
     pub fn request(&mut self, source: &Window, role: Role) -> Result<Reading> {
-        let (buffer, done) = (self.window(role, VEC + source.size)?.buffer, self.window(Role::Done, VEC)?);
-        let encoder = self.encoder();
-        encoder.copy_buffer_to_buffer(&done.buffer, 0, &buffer, 0, VEC as u64);
-        encoder.copy_buffer_to_buffer(
-            &source.buffer,
-            source.offset as u64,
-            &buffer,
-            VEC as u64,
-            source.size as u64,
-        );
-        let bytes = VEC + source.size;
+        self.stamp()?;
+        let bytes = QUAD + source.size;
+        let (buffer, done) = (self.window(role, bytes)?.buffer, self.window(Role::Done, QUAD)?);
+        for (from, to) in [(&done, 0), (source, QUAD)] {
+            self.encoder().copy_buffer_to_buffer(
+                &from.buffer,
+                from.offset as u64,
+                &buffer,
+                to as u64,
+                from.size as u64,
+            );
+        }
         let mapping = Mapping::after(self.submit()?, buffer.slice(..bytes as u64), wgpu::MapMode::Read);
-        Ok(Reading { buffer, bytes, workgroups: self.workgroups, mapping })
+        Ok(Reading { buffer, bytes, serials: self.scratch.serials, mapping })
     }
 
     pub fn read<T>(&self, reading: Reading, take: impl FnOnce(&[f32]) -> Result<T>) -> Result<T> {
-        let Reading { buffer, bytes, workgroups, mapping } = reading;
-        self.gpu.context.wait(mapping)?;
-        self.gpu.settings.count(|counters| {
+        let Reading { buffer, bytes, serials, mapping } = reading;
+        self.space.context.wait(mapping)?;
+        self.space.settings.count(|counters| {
             counters.read_backs += 1;
             counters.read_back_bytes += bytes as u64;
         });
         let view = buffer.get_mapped_range(..bytes as u64).map_err(failure)?;
-        let finished: u32 = bytemuck::pod_read_unaligned(&view[..4]);
-        if finished != workgroups {
-            return Err(failure(format!("the driver finished only {finished} of {workgroups} workgroups")));
-        }
-        let result = take(bytemuck::cast_slice(&view[VEC..]));
+        let result = match bytemuck::pod_read_unaligned(&view[..size_of::<Done>()]) {
+            Done { misshapen: 1.., .. } => Err(misshapen()),
+            done if done.serials != serials => Err(failure("the driver left out part of a pass")),
+            Done { not_finite: 1.., .. } => Err(NOT_FINITE),
+            _ => take(bytemuck::cast_slice(&view[QUAD..])),
+        };
         drop(view);
         buffer.unmap();
         result
@@ -272,25 +317,8 @@ impl<'j, 'a> Job<'j, 'a> {
 
     /// Runs the pass to its end and hands over the totals.
     pub fn finish<T>(&mut self, take: impl FnOnce(Totals<'_>) -> Result<T>) -> Result<T> {
-        let totals = self.window(Role::Totals, self.total_bytes.max(VEC))?;
+        let totals = self.window(Role::Totals, self.total_bytes.max(QUAD))?;
         let reading = self.request(&totals, Role::ReadA)?;
         self.read(reading, |words| take(Totals(words)))
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Totals<'r>(&'r [f32]);
-
-impl Totals<'_> {
-    /// Scalar `index` of an item.
-    #[inline]
-    pub fn get(&self, total: Total, item: usize, index: usize) -> f64 {
-        let start = total.offset / 4 + (item * total.size + index / 4) * total.slots * 8;
-        self.0[start..start + total.slots * 8]
-            .as_chunks::<4>()
-            .0
-            .iter()
-            .map(|vec| f64::from(vec[index % 4]))
-            .sum()
     }
 }

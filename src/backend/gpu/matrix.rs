@@ -1,147 +1,80 @@
-//! X on the device: the coordinates that it is stored in, and the buffers that hold it.
+//! Rows on the device: X, or a copy that a call made of some of it.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use ndarray::{Array2, ArrayView1};
-use rayon::prelude::*;
-use wgpu::Buffer;
-
-use super::Settings;
-use super::backend::Gpu;
+use super::basis::Basis;
 use super::context::Context;
-use super::layout::{Layout, ROW, VEC};
-use crate::backend::frame::{Frame, power_of_two, probe_rows};
-use crate::backend::{Affine, RowData};
+use super::layout::{Layout, QUAD, ROW};
+use super::workspace::{Account, Held, Workspace};
 use crate::error::Result;
-use crate::real::{Precision, View};
-
-/// Scales stay within 2^±this, so that the product of two fits an `f64`.
-const EXPONENTS: i64 = 500;
-
-/// A frame, with the rows that it was taken from.
-#[derive(Clone)]
-pub struct Basis {
-    pub frame: Frame,
-    probes: Array2<f64>,
-}
-
-/// The power of two that brings a magnitude to between 1 and 2.
-pub fn gain_for(magnitude: f64) -> f64 {
-    1.0 / power_of_two(magnitude, EXPONENTS)
-}
-
-/// For each output of `map`, the factor that brings its largest term in `frame` to about 1.
-pub fn gains(map: &Affine, frame: &Frame, biases: &[f64]) -> Vec<f64> {
-    let gain = |(row, bias): (ArrayView1<'_, f64>, &f64)| {
-        gain_for(
-            row.iter().zip(&frame.scale).fold(bias.abs(), |most, (c, scale)| most.max((c / scale).abs())),
-        )
-    };
-    map.coef.rows().into_iter().zip(biases).map(gain).collect()
-}
-
-impl Basis {
-    pub fn of(x: View<'_>, data: &RowData<'_>) -> Result<Self> {
-        let (rows, mut frame) = (probe_rows(x.dim().0, data.weights), Frame::of(x, data));
-        let probes: Array2<f64> = x.gather(rows.len(), |i| rows[i])?;
-        if x.precision() == Precision::Double {
-            // Probes that are all 0 give no scale, and narrowing with a wrong one could flush the column to 0.
-            frame.scale.par_iter_mut().enumerate().with_min_len(16).for_each(|(j, scale)| {
-                if probes.column(j).iter().all(|&v| v == 0.0) {
-                    let counts = |&row: &usize| x.get(row, j) != 0.0 && data.weight(row) > 0.0;
-                    let first =
-                        (0..x.dim().0).find(counts).or_else(|| (0..x.dim().0).find(|&r| x.get(r, j) != 0.0));
-                    *scale = gain_for(first.map_or(0.0, |row| x.get(row, j).abs()));
-                }
-            });
-        }
-        Ok(Self { frame, probes })
-    }
-
-    pub fn columns(&self) -> usize {
-        self.frame.shift.len()
-    }
-
-    /// The basis of the rows as mapped by `map`.
-    pub fn mapped(&self, map: &Affine) -> Self {
-        let probes =
-            (&self.probes - &ArrayView1::from(&map.origin)).dot(&map.coef.t()) + ArrayView1::from(&map.bias);
-        let shift = Frame::of(View::F64(probes.view()), &RowData::default()).shift;
-        let biases: Vec<f64> =
-            map.at(&self.frame.shift).iter().zip(&shift).map(|(at, shift)| at - shift).collect();
-        let scale = gains(map, &self.frame, &biases);
-        Self { frame: Frame { shift, scale, weight_unit: self.frame.weight_unit }, probes }
-    }
-
-    /// Whether rows stored in this frame give `map` about as accurately as rows less its origin would.
-    /// They do not when outliers have drawn the shift far from the origin.
-    pub fn suits(&self, map: &Affine) -> bool {
-        let (sizes, origin) = (map.coef.abs(), ArrayView1::from(&map.origin));
-        let detour = sizes.dot(&(&ArrayView1::from(&self.frame.shift) - &origin).abs());
-        let direct = (&self.probes - &origin).abs().dot(&sizes.t()) + ArrayView1::from(&map.bias).abs();
-        direct
-            .rows()
-            .into_iter()
-            .all(|row| row.iter().zip(&detour).all(|(direct, detour)| *detour <= 32.0 * direct))
-    }
-
-    /// The frame centred on `origin`.
-    pub fn about(&self, origin: &[f64]) -> Frame {
-        let Frame { shift, scale, weight_unit } = &self.frame;
-        let scale = (0..origin.len()).map(|j| scale[j].min(gain_for((shift[j] - origin[j]).abs()))).collect();
-        Frame { shift: origin.to_vec(), scale, weight_unit: *weight_unit }
-    }
-
-    /// Whether this frame is about as good for the rows that `other` was taken from as its own.
-    pub fn serves(&self, other: &Basis) -> bool {
-        other.probes.columns().into_iter().enumerate().all(|(j, probes)| {
-            let (low, high) = probes.fold((f64::MAX, f64::MIN), |(low, high), &v| (low.min(v), high.max(v)));
-            let margin = 4.0 * (high - low).max(if low == high { 1e-30 } else { 0.0 });
-            let ratio = self.frame.scale[j] / other.frame.scale[j];
-            (low - margin..=high + margin).contains(&self.frame.shift[j]) && (1e-6..1e6).contains(&ratio)
-        })
-    }
-}
 
 pub(crate) struct Matrix {
     pub(super) context: Arc<Context>,
     pub(super) basis: Basis,
     pub(super) layout: Layout,
-    /// Bytes in `chunks`.
-    pub(super) held: AtomicUsize,
+    pub(super) rows: usize,
+    pub(super) account: Account,
     /// Set by the first pass to finish, before any other call can see the matrix.
     pub(super) filled: AtomicBool,
-    chunks: OnceLock<Vec<Buffer>>,
+    /// Whether `f16` carries every column well, once that is known.
+    pub(super) fits_halves: OnceLock<bool>,
+    chunks: OnceLock<Vec<Held>>,
 }
 
 impl Matrix {
-    pub(super) fn new(context: &Arc<Context>, settings: &Settings, basis: Basis, rows: usize) -> Self {
-        let limit = context.binding_limit().min(settings.buffer_limit.unwrap_or(usize::MAX));
-        let layout = Layout::new(rows, basis.columns(), limit, settings.budget);
-        let (held, filled, chunks) = Default::default();
-        Self { context: context.clone(), basis, layout, held, filled, chunks }
+    pub(super) fn new(
+        context: &Arc<Context>,
+        basis: Basis,
+        layout: Layout,
+        rows: usize,
+        account: Account,
+    ) -> Self {
+        let (filled, fits_halves, chunks) = Default::default();
+        Self { context: context.clone(), basis, layout, rows, account, filled, fits_halves, chunks }
     }
-}
 
-impl Gpu<'_> {
+    pub(super) fn is_filled(&self) -> bool {
+        self.filled.load(Ordering::Acquire)
+    }
+
     /// A buffer for each of the first chunks of the layout: all of them, unless memory ran out.
-    pub(super) fn chunks(&self) -> &[Buffer] {
-        let Matrix { layout, held, chunks, .. } = &*self.matrix;
-        chunks.get_or_init(|| {
-            let allocate =
-                |rows: &Range<usize>| self.device_buffer(rows.len() * layout.stride * VEC, held).ok();
-            let mut chunks: Vec<Buffer> = layout.chunks.iter().map_while(allocate).collect();
-            if chunks.len() < layout.chunks.len() {
+    pub(super) fn chunks(&self, space: &Workspace) -> &[Held] {
+        self.chunks.get_or_init(|| {
+            let row_bytes = self.layout.quads * QUAD;
+            let allocate = |rows: &Range<usize>| space.hold(rows.len() * row_bytes, &self.account).ok();
+            let mut chunks: Vec<Held> = self.layout.chunks.iter().map_while(allocate).collect();
+            if chunks.len() < self.layout.chunks.len() {
                 // Streaming the rest needs some room, and so do the weights and classes of what stays.
-                let keep = chunks.len() * 3 * layout.stride * VEC / (4 * (layout.stride * VEC + ROW));
-                held.fetch_sub(
-                    chunks.drain(keep..).map(|chunk| chunk.size() as usize).sum(),
-                    Ordering::Relaxed,
-                );
+                chunks.truncate(chunks.len() * 3 * row_bytes / (4 * (row_bytes + ROW)));
             }
             chunks
         })
+    }
+
+    /// The rows of those chunks.
+    pub(super) fn resident(&self, space: &Workspace) -> &[Range<usize>] {
+        &self.layout.chunks[..self.chunks(space).len()]
+    }
+
+    pub(super) fn is_whole(&self, space: &Workspace) -> bool {
+        self.resident(space).last().is_some_and(|rows| rows.end == self.rows)
+    }
+}
+
+/// The weights, classes and groups of a matrix's resident chunks.
+#[derive(Default)]
+pub struct RowBuffers {
+    /// As [`Matrix::filled`].
+    pub filled: AtomicBool,
+    buffers: OnceLock<Result<Vec<Held>>>,
+}
+
+impl RowBuffers {
+    pub fn get(&self, matrix: &Matrix, space: &Workspace) -> Result<&[Held]> {
+        let allocate = |rows: &Range<usize>| space.hold(rows.len() * ROW, &space.own);
+        let buffers = self.buffers.get_or_init(|| matrix.resident(space).iter().map(allocate).collect());
+        buffers.as_deref().map_err(Clone::clone)
     }
 }

@@ -1,48 +1,55 @@
 //! The GPU backend: WGSL kernels through wgpu. `docs/gpu.md` is its manual.
 //!
 //! A pass is a `job` that walks over the rows, dispatches kernels on each piece, and reads back one set of totals.
+//! Each group of modules below uses only the groups above it.
 
-#[cfg_attr(
-    not(feature = "gpu"),
-    allow(dead_code, reason = "settings are accepted, and unused, without a GPU")
-)]
-mod settings;
-
-#[cfg(not(feature = "gpu"))]
-mod absent;
-#[cfg(feature = "gpu")]
-mod backend;
-#[cfg(feature = "gpu")]
-mod context;
-#[cfg(feature = "gpu")]
-mod gradient;
-#[cfg(feature = "gpu")]
-mod job;
-#[cfg(feature = "gpu")]
+// Plain data and arithmetic.
+mod basis;
 mod kernel;
-#[cfg(feature = "gpu")]
 mod layout;
-#[cfg(feature = "gpu")]
-mod matrix;
-#[cfg(feature = "gpu")]
-mod moments;
-#[cfg(feature = "gpu")]
-mod project;
-#[cfg(feature = "gpu")]
-mod scatter;
-#[cfg(feature = "gpu")]
+mod params;
+mod settings;
+mod shapes;
+
+// The device, its memory, and one pass in the making.
+mod context;
+mod failure;
+mod job;
 mod scratch;
-#[cfg(feature = "gpu")]
+mod totals;
+mod workspace;
+
+// Rows on the device, and how they get there.
+mod buffer;
+mod feed;
+mod gather;
+mod matrix;
+mod packed;
 mod tables;
-#[cfg(feature = "gpu")]
 mod upload;
-#[cfg(feature = "gpu")]
 mod walk;
 
-pub(crate) use settings::Settings;
-pub use settings::{Adapter, Counters, Tiles};
+// The passes.
+mod decide;
+mod evaluate;
+mod gradient;
+mod moments;
+mod product;
+mod project;
+mod scatter;
 
-#[cfg(not(feature = "gpu"))]
-pub(crate) use absent::{Context, Matrix};
-#[cfg(feature = "gpu")]
-pub(crate) use {backend::Gpu, backend::Kept, context::Context, matrix::Matrix};
+// What the rest of the crate sees.
+mod backend;
+mod derive;
+mod trial;
+
+#[cfg(test)]
+mod translation;
+
+pub(crate) use backend::Gpu;
+pub(crate) use buffer::Region;
+pub(crate) use context::Context;
+pub(crate) use feed::Feed;
+pub(crate) use matrix::Matrix;
+pub(crate) use settings::Settings;
+pub use settings::{Adapter, Counters, Fault, MatrixUnits, Tiles};

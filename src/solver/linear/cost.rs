@@ -72,11 +72,19 @@ pub(super) struct Rung {
 impl Rung {
     /// `None` where the form does not apply or does not fit.
     fn new(context: &Context<'_>, objective: &Objective, form: Form, on_sample: bool) -> Option<Self> {
-        let (side, outputs) = (objective.columns as f64 + 1.0, objective.outputs() as f64);
         let (rows, rates) = match on_sample {
-            true => (context.survey.sample.as_ref()?.labels.len() as f64, Rates::HOST),
+            true => context
+                .survey
+                .sample
+                .as_ref()
+                .map(|sample| (sample.passes.rows() as f64, sample.passes.rates()))?,
             false => (context.survey.rows, context.passes.rates()),
         };
+        Self::at(objective, form, on_sample, rows, rates)
+    }
+
+    fn at(objective: &Objective, form: Form, on_sample: bool, rows: f64, rates: Rates) -> Option<Self> {
+        let (side, outputs) = (objective.columns as f64 + 1.0, objective.outputs() as f64);
         if form == Form::ClassRows {
             let kept = class_rows(objective) as f64;
             let cost = outputs * (rows * (2.0 * side + 4.0 * LOSS) + kept * kept * (2.0 * side + ASSEMBLY));
@@ -171,11 +179,12 @@ impl Ladder {
         let steps = self.rungs[self.level + 1..].iter().position(wanted);
         steps.inspect(|steps| self.level += steps + 1).is_some()
     }
+}
 
-    /// Whether exact Newton steps take no time worth saving.
-    pub fn is_small(&self) -> bool {
-        self.top().is_exact() && self.top().cost <= UNNOTICED
-    }
+/// Whether exact Newton steps in `f64`, on the host, take no time worth saving.
+pub(super) fn is_small(objective: &Objective, survey: &Survey<'_>) -> bool {
+    Rung::at(objective, Form::Joint, false, survey.rows, Rates::HOST)
+        .is_some_and(|rung| rung.cost <= UNNOTICED)
 }
 
 /// One model's share of a gradient pass that serves `models` models, with its step.

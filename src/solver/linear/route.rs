@@ -18,7 +18,7 @@ use crate::vector::{add_scaled, difference};
 /// A method that shrinks the problem fills in the solutions that it finds, and leaves the others to descent.
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
     reserve_buffers()?;
-    let context = Context::new(passes, census, problems)?;
+    let context = Context::new(passes.draft(), census, problems)?;
     let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
     on_working_sets(&context, &mut found)?;
     span::solve(&context, &mut found)?;

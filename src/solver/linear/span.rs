@@ -112,7 +112,7 @@ fn in_span(context: &Context<'_>, models: &[&Problem]) -> Result<Vec<Option<Solu
         tolerance: problem.tolerance / 2.0,
         ..problem.clone()
     };
-    let (weightings, narrow) = (vec![weighting.clone()], passes.over_sample(&sample, survey.census));
+    let (weightings, narrow) = (vec![weighting.clone()], passes.on_host(sample, survey.census));
     let small = Problems {
         loss: problems.loss,
         weightings,

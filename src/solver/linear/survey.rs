@@ -6,7 +6,7 @@ use ndarray::{Array1, Array2, Axis};
 
 use super::problem::Problems;
 use crate::backend::probes::{Line, describe_columns, sort};
-use crate::backend::{Census, Moments, Passes, Sample, Weighting};
+use crate::backend::{Census, Moments, Passes, Sampled, Weighting};
 use crate::error::Result;
 use crate::solver::dense::product;
 use crate::vector::difference;
@@ -22,7 +22,7 @@ pub(super) struct Survey<'a> {
     /// Rows of positive weight.
     pub rows: f64,
     /// Absent where the matrix is too small to gain from one.
-    pub sample: Option<Sample>,
+    pub sample: Option<Sampled<'a>>,
     /// Each column's median.
     pub origin: Vec<f64>,
     /// A typical distance from the median, blind to outliers; infinite where none was seen.
@@ -95,18 +95,24 @@ fn coupling(mut rows: Array2<f64>) -> f64 {
 }
 
 impl<'a> Survey<'a> {
-    pub fn new(passes: &Passes<'_>, census: &'a Census, problems: &Problems) -> Result<Self> {
+    pub fn new(passes: &'a Passes<'a>, census: &'a Census, problems: &Problems) -> Result<Self> {
         let weightings = &problems.weightings;
         let (rows, columns) = (census.rows.sum() as f64, passes.columns());
         let probes: usize = if columns > 1024 { 19 } else { 63 };
         let size = sample_size(rows, columns as f64, census.rows.ncols() as f64);
-        let drawn = passes.sample(rates(census, size.unwrap_or(probes as f64)))?;
+        let sample = size.map(|size| passes.sampled(rates(census, size), census)).transpose()?;
+        let sample = sample.filter(|sample| sample.passes.rows() > columns);
+        let drawn = match &sample {
+            Some(sample) => sample.passes.sample(rates(census, 2.0 * probes as f64))?,
+            None => passes.sample(rates(census, probes as f64))?,
+        };
         let x = drawn.x.view();
         // Rows that every model holds out say nothing about where the others lie.
         let used =
             |&row: &usize| weightings.iter().any(|w| w.factor(drawn.groups[row], drawn.labels[row]) > 0.0);
         let probed: Vec<usize> = (0..x.dim().0).filter(used).collect();
-        let probed: Vec<usize> = probed.iter().copied().step_by((probed.len() / probes).max(1)).collect();
+        let count = probed.len().min(probes + 1);
+        let probed: Vec<usize> = (0..count).map(|i| probed[i * probed.len() / count]).collect();
         let (mut origin, (spread, varied)) =
             describe_columns(x, &probed, |_, lines| describe(lines)).into_iter().unzip();
         if probed.len() < 3 {
@@ -114,17 +120,8 @@ impl<'a> Survey<'a> {
         }
         let worth_asking = (256..=4096).contains(&columns) && probed.len() >= 12;
         let uncorrelated = worth_asking && coupling(x.gather(probed.len(), |i| probed[i])?) < 1.5;
-        let usable = size.is_some() && x.dim().0 > columns;
-        let mut survey = Self {
-            census,
-            rows,
-            sample: usable.then_some(drawn),
-            origin,
-            spread,
-            varied,
-            uncorrelated,
-            moments: OnceLock::new(),
-        };
+        let mut survey =
+            Self { census, rows, sample, origin, spread, varied, uncorrelated, moments: OnceLock::new() };
         // With no penalty to go by, the stop needs the scale of every column.
         let is_bare = problems.models.iter().any(|model| model.l1 == 0.0 && model.l2 < FAINT_RIDGE);
         if is_bare && survey.spread.contains(&f64::INFINITY) {

@@ -15,7 +15,7 @@ fn every_shader_runs_however_small_the_input() {
     let passes = device.clone().with_tiles(portable).prepare(&x, RowData::default()).unwrap();
     every_pass(1, 0.0).into_iter().for_each(|pass| drop(passes.run(&pass.into()).unwrap()));
     let ran: Vec<&str> = device.counters().dispatches.into_keys().collect();
-    assert_eq!(ran, ["curvature", "gradient", "loss", "moments", "project", "reduce", "scatter"]);
+    assert_eq!(ran, ["gradient", "moments", "project", "reduce", "scatter", "softmax", "tally"]);
     assert_eq!(passes.report().device, device.name());
     assert!(device.name().starts_with("gpu (") && Device::adapters().contains(&device.adapter().unwrap()));
 }
@@ -155,4 +155,20 @@ fn folds_fitted_side_by_side_stay_inside_the_budget() {
 fn copy_bandwidth_needs_a_gpu() {
     assert!(matches!(Device::cpu().copy_bandwidth(1 << 16), Err(Error::Parameter { .. })));
     assert!(gpu().is_none_or(|device| device.copy_bandwidth(1 << 16).unwrap().is_normal()));
+}
+
+#[test]
+fn no_submission_holds_much_work() {
+    let Some(device) = gpu() else { return };
+    let rows = if device.adapter().unwrap().kind == "discrete" { 1 << 17 } else { 1 << 14 };
+    // Every row lacks weight under these, so the kernel skips what it is charged for: four submissions' work.
+    let (x, groups) = (Array2::<f32>::zeros((rows, 128)), vec![0; rows]);
+    let resident = device.upload(&x).unwrap();
+    let passes = device
+        .prepare(&resident, RowData { groups: Some(&groups), n_groups: 1, ..RowData::default() })
+        .unwrap();
+    passes.moments(weightings(), false).unwrap();
+    let before = device.counters().submissions;
+    passes.scatter(vec![Weighting { by_group: vec![0.0], by_class: Vec::new() }; 256]).unwrap();
+    assert!(device.counters().submissions - before >= 4);
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use eigenfit::{Error, Work};
+use eigenfit::{Error, Fault, Work};
 
 use super::*;
 use crate::common::gpu;
@@ -45,19 +45,64 @@ fn a_failed_allocation_streams_or_is_an_error_or_a_reported_move() {
     let reference = Reference::new(problem.x.view(), problem.rows());
     let mut outcomes = Vec::new();
     for bytes in [0, 200_000, 900_000, 2_000_000] {
-        let device = gpu().unwrap().with_buffer_limit(30_000).with_failing_allocations(bytes);
+        let device = gpu().unwrap().with_buffer_limit(30_000).with_fault(Fault::Capacity(bytes));
         let passes = device.clone().with_cpu_fallback().prepare(&problem.x, problem.rows()).unwrap();
         (0..2).for_each(|_| assert_agrees(&passes, &reference, &request));
         outcomes.push((passes.report().moved_to_cpu.is_some(), device.counters().uploads));
     }
     assert_eq!(outcomes, [(true, 0), (true, 0), (false, 2), (false, 1)]);
-    let failing = device.clone().with_failing_allocations(0).prepare(&problem.x, problem.rows()).unwrap();
+    let failing = device.clone().with_fault(Fault::Capacity(0)).prepare(&problem.x, problem.rows()).unwrap();
     assert!(gpu_error(failing.run(&request)).contains("Out of Memory"));
 
     let wide = Problem::new(3, 600);
     let passes = device.with_memory_budget(1 << 20).prepare(&wide.x, wide.rows()).unwrap();
     assert!(gpu_error(passes.run(&request)).contains("the memory budget is 1048576"));
     assert_eq!(passes.moments(weightings(), false).unwrap().len(), 2, "the call can go on");
+}
+
+#[test]
+fn a_submission_that_the_driver_skips_is_an_error_or_a_reported_move() {
+    let Some(device) = gpu() else { return };
+    let (problem, pass) = (Problem::new(300, 7), |seed| Pass::Gradient(batch(Loss::Logistic, 1, 7, seed)));
+    // Passes of one shape, so that a stale result would look like a new one.
+    let run = |device: &Device| {
+        let passes = device.clone().with_buffer_limit(4096).prepare(&problem.x, problem.rows())?;
+        let replies = [100.0, 100.5, 99.5].map(|seed| passes.run(&pass(seed).into()));
+        Ok((replies.into_iter().collect::<eigenfit::Result<Vec<_>>>()?, passes.report().moved_to_cpu))
+    };
+    let (expected, _) = run(&device).unwrap();
+    for number in 1..=device.counters().submissions {
+        for fault in [Fault::SkippedSubmission(number), Fault::SkippedParameters(number)] {
+            let faulty = || gpu().unwrap().with_fault(fault);
+            assert!(gpu_error(run(&faulty())).contains("left out"), "{fault:?}");
+            let (found, moved) = run(&faulty().with_cpu_fallback()).unwrap();
+            assert!(moved.is_some());
+            found
+                .into_iter()
+                .zip(expected.clone())
+                .for_each(|(found, expected)| assert_same(found, expected));
+        }
+    }
+}
+
+#[test]
+fn subgroups_that_are_not_as_stated_give_way_to_the_portable_kernel() {
+    let Some(device) = gpu() else { return };
+    in_new_process("failures::subgroups_that_are_not_as_stated_give_way_to_the_portable_kernel", &[], || {
+        let (device, problem) = (device.with_fault(Fault::SmallSubgroups), Problem::new(40, 2000));
+        let (passes, reference) = (
+            device.prepare(&problem.x, problem.rows()).unwrap(),
+            Reference::new(problem.x.view(), problem.rows()),
+        );
+        (0..2).for_each(|_| {
+            assert_agrees(&passes, &reference, &Pass::Gradient(batch(Loss::Logistic, 1, 2000, 100.0)).into())
+        });
+        let ran = device.counters().dispatches;
+        assert!(
+            ran["gradient"] == 2 && ran.get("gradient_subgroup").is_none_or(|&count| count == 1),
+            "{ran:?}"
+        );
+    });
 }
 
 #[test]
@@ -109,7 +154,7 @@ fn many_threads_fit_on_one_device_at_once() {
 }
 
 /// Runs `check` in a new process with these variables set; `test` is the calling test's name.
-fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce()) {
+pub fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce()) {
     let case = format!("{test} {variables:?}");
     if let Ok(wanted) = std::env::var("EIGENFIT_TEST_CASE") {
         return if wanted == case {
@@ -117,8 +162,13 @@ fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce()) 
         };
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", &format!("gpu::failures::{test}")]).env("EIGENFIT_TEST_CASE", case);
-    let output = command.env_remove("EIGENFIT_DEVICE").envs(variables.iter().copied()).output().unwrap();
+    command.args(["--exact", &format!("gpu::{test}")]).env("EIGENFIT_TEST_CASE", case);
+    let output = command
+        .env_remove("EIGENFIT_DEVICE")
+        .env_remove("EIGENFIT_MATRIX_UNITS")
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && text.contains("1 passed"), "{text}");
 }
@@ -135,7 +185,7 @@ fn auto_report<T: Real>() -> eigenfit::Result<Report> {
 fn the_variable_overrides_auto() {
     let Some(gpu) = gpu() else { return };
     let with = |value, check: &dyn Fn()| {
-        in_new_process("the_variable_overrides_auto", &[("EIGENFIT_DEVICE", value)], check)
+        in_new_process("failures::the_variable_overrides_auto", &[("EIGENFIT_DEVICE", value)], check)
     };
     with("gpu", &|| {
         assert_eq!(
@@ -161,7 +211,7 @@ fn the_variable_overrides_auto() {
 #[test]
 fn no_adapter_is_an_error_or_a_reported_move() {
     // This build has no OpenGL backend.
-    in_new_process("no_adapter_is_an_error_or_a_reported_move", &[("WGPU_BACKEND", "gl")], || {
+    in_new_process("failures::no_adapter_is_an_error_or_a_reported_move", &[("WGPU_BACKEND", "gl")], || {
         assert!(gpu_error(Device::gpu()).contains("mesa-vulkan-drivers"));
         assert_eq!((Device::adapters(), Device::prefer_gpu().name()), (vec![], "cpu".into()));
         let report = auto_report::<f32>().unwrap();
@@ -173,7 +223,7 @@ fn no_adapter_is_an_error_or_a_reported_move() {
 #[cfg(target_os = "linux")]
 fn a_forked_child_does_not_wait_for_its_parents_gpu() {
     let Some(device) = gpu() else { return };
-    in_new_process("a_forked_child_does_not_wait_for_its_parents_gpu", &[], || {
+    in_new_process("failures::a_forked_child_does_not_wait_for_its_parents_gpu", &[], || {
         let problem = Problem::new(10, 2);
         let scatter = || device.prepare(&problem.x, problem.rows())?.scatter(weightings());
         let expected = scatter().unwrap();

@@ -8,21 +8,26 @@ use ndarray::Array2;
 
 const FOLDS: usize = 10;
 
-/// A matrix of `f32` with two classes and ten folds.
+/// A matrix of `f32` with classes and ten folds.
 pub struct Problem {
     pub x: Array2<f32>,
-    labels: Vec<u32>,
+    pub labels: Vec<u32>,
+    pub classes: u32,
     groups: Vec<u32>,
 }
 
 impl Problem {
-    pub fn new(rows: usize, columns: usize) -> Self {
-        let (x, labels) = Synthetic::new(rows, columns).labelled();
-        Self { x, labels, groups: (0..rows).map(|row| (row * FOLDS / rows) as u32).collect() }
+    pub fn new(rows: usize, columns: usize, classes: u32) -> Self {
+        let (x, labels) = Synthetic::new(rows, columns).classes(classes as usize).labelled();
+        Self { x, labels, classes, groups: (0..rows).map(|row| (row * FOLDS / rows) as u32).collect() }
     }
 
     pub fn rows(&self) -> RowData<'_> {
-        RowData { groups: Some(&self.groups), n_groups: FOLDS, ..RowData::labelled(&self.labels, 2) }
+        RowData {
+            groups: Some(&self.groups),
+            n_groups: FOLDS,
+            ..RowData::labelled(&self.labels, self.classes as usize)
+        }
     }
 }
 
@@ -32,8 +37,8 @@ pub struct Case {
     pub is_fit: bool,
     /// Nominal floating-point operations per element of X and pass.
     pub operations: f64,
-    /// Returns some figures of the result, for comparing devices.
-    pub run: fn(&Passes<'_>) -> Result<Vec<f64>>,
+    /// Returns some figures of the result, for comparing devices. It takes the number of classes.
+    pub run: fn(&Passes<'_>, u32) -> Result<Vec<f64>>,
 }
 
 fn map(passes: &Passes<'_>, outputs: usize) -> Affine {
@@ -51,31 +56,42 @@ fn pca(passes: &Passes<'_>, components: usize) -> Result<Vec<f64>> {
     Ok(Pca::new(components.min(passes.columns())).fit_passes(passes)?.explained_variance().to_vec())
 }
 
-fn classify(passes: &Passes<'_>, classifier: impl Into<Classifier>) -> Result<Vec<f64>> {
-    Ok(vec![classifier.into().fit_passes(passes, vec![0, 1])?.convergence().objective])
+fn classify(passes: &Passes<'_>, classes: u32, classifier: impl Into<Classifier>) -> Result<Vec<f64>> {
+    Ok(vec![classifier.into().fit_passes(passes, Vec::from_iter(0..classes))?.convergence().objective])
 }
 
 /// The cases for a tall matrix.
-pub fn tall(columns: usize) -> Vec<Case> {
+pub fn tall(columns: usize, classes: u32) -> Vec<Case> {
     let pass = |name, operations, run| Case { name, is_fit: false, operations, run };
     let fit = |name, operations, run| Case { name, is_fit: true, operations, run };
     vec![
-        pass("moments", 4.0, |p| Ok(p.moments(vec![Weighting::default()], false)?.remove(0).squares)),
-        pass("scatter", columns as f64 + 1.0, |p| {
+        pass("moments", 4.0, |p, _| Ok(p.moments(vec![Weighting::default()], false)?.remove(0).squares)),
+        pass("scatter", columns as f64 + 1.0, |p, _| {
             Ok(p.scatter(vec![Weighting::default()])?.remove(0).matrix.row(0).to_vec())
         }),
-        pass("project to 10", 20.0, |p| {
+        pass("project to 10", 20.0, |p, _| {
             Ok(f32::unwrap(p.project(map(p, 10))?).row(p.rows() - 1).mapv(f64::from).to_vec())
         }),
-        pass("power step, 16 vectors", 64.0, |p| gradient(p, Loss::Squares, 16)),
-        pass("gradient, 1 model", 4.0, |p| gradient(p, Loss::Logistic, 1)),
-        pass("gradient, 100 models", 400.0, |p| gradient(p, Loss::Logistic, 100)),
-        fit("PCA, 10 components", columns as f64 + 1.0, |p| pca(p, 10)),
-        fit("logistic regression", 4.0, |p| classify(p, LogisticRegression::new())),
-        fit("linear SVC", 4.0, |p| classify(p, LinearSvc::new())),
-        fit("10 Cs x 10 folds", 400.0, |p| {
-            let found =
-                LogisticRegressionCv::new().search().compare_passes(p, vec![0, 1], &Fold::each_of(FOLDS))?;
+        pass("power step, 16 vectors", 64.0, |p, _| gradient(p, Loss::Squares, 16)),
+        pass("curvature", columns as f64 + 3.0, |p, _| {
+            let found = p.rough_curvature(Batch::new(Loss::Logistic, map(p, 1)), vec![(0, 0)])?;
+            Ok(found[0].matrix.diag().to_vec())
+        }),
+        pass("gradient, 1 model", 4.0, |p, _| gradient(p, Loss::Logistic, 1)),
+        pass("gradient, 10 models", 40.0, |p, _| gradient(p, Loss::Logistic, 10)),
+        pass("gradient, 100 models", 400.0, |p, _| gradient(p, Loss::Logistic, 100)),
+        pass("softmax gradient", 4.0 * f64::from(classes), |p, k| {
+            gradient(p, Loss::Softmax(k as usize), k as usize)
+        }),
+        fit("PCA, 10 components", columns as f64 + 1.0, |p, _| pca(p, 10)),
+        fit("logistic regression", 4.0, |p, k| classify(p, k, LogisticRegression::new())),
+        fit("linear SVC", 4.0, |p, k| classify(p, k, LinearSvc::new())),
+        fit("10 Cs x 10 folds", 400.0, |p, k| {
+            let found = LogisticRegressionCv::new().search().compare_passes(
+                p,
+                Vec::from_iter(0..k),
+                &Fold::each_of(FOLDS),
+            )?;
             Ok(found.candidates.iter().map(|candidate| candidate.test[1].mean).collect())
         }),
     ]
@@ -83,5 +99,5 @@ pub fn tall(columns: usize) -> Vec<Case> {
 
 /// The case for a wide matrix.
 pub fn wide() -> Vec<Case> {
-    vec![Case { name: "wide PCA, 16 components", is_fit: true, operations: 64.0, run: |p| pca(p, 16) }]
+    vec![Case { name: "wide PCA, 16 components", is_fit: true, operations: 64.0, run: |p, _| pca(p, 16) }]
 }

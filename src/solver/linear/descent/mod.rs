@@ -37,7 +37,7 @@ type Group<'g, 'a> = [&'g mut Descent<'a>];
 
 struct Driver<'a> {
     context: &'a Context<'a>,
-    sample: Option<Passes<'a>>,
+    sample: Option<&'a Passes<'a>>,
     /// By weighting, for the models in flight.
     sketches: BTreeMap<usize, Option<Arc<Sketch>>>,
     standardised: Option<Arc<Standardised>>,
@@ -50,8 +50,7 @@ fn entries(model: &Descent<'_>) -> f64 {
 
 /// Solves the models, as many at a time as memory allows. With `hands_over`, a slow SVC stops early.
 pub(super) fn solve(context: &Context<'_>, models: &[Problem], hands_over: bool) -> Result<Vec<Solution>> {
-    let survey = &context.survey;
-    let sample = survey.sample.as_ref().map(|sample| context.passes.over_sample(sample, survey.census));
+    let sample = context.survey.sample.as_ref().map(|sample| &sample.passes);
     let mut driver = Driver { context, sample, sketches: BTreeMap::new(), standardised: None };
     let (mut solutions, mut wave, mut kept) = (Vec::new(), Vec::new(), 0.0);
     for (index, problem) in models.iter().enumerate() {
@@ -69,7 +68,7 @@ pub(super) fn solve(context: &Context<'_>, models: &[Problem], hands_over: bool)
 impl<'a> Driver<'a> {
     fn solve(&mut self, mut models: Vec<Descent<'a>>) -> Result<Vec<Solution>> {
         self.sketches.clear();
-        if let Some(rows) = self.sample.as_ref().map(|sample| sample.rows() as f64) {
+        if let Some(rows) = self.sample.map(|sample| sample.rows() as f64) {
             let gains = |model: &&mut Descent<'_>| {
                 model.unmoved
                     && model.rung().on_sample
@@ -91,7 +90,7 @@ impl<'a> Driver<'a> {
         let mut ending = model.ending.expect("a model on all rows ends by the referee");
         if ending.is_optimum()
             && self.context.problems.polish
-            && model.ladder.is_small()
+            && cost::is_small(&model.objective, &self.context.survey)
             && !model.problem.is_loose()
         {
             ending = polish::polish(self.context, &mut model)?.unwrap_or(ending);
@@ -152,7 +151,7 @@ impl<'a> Driver<'a> {
 
     /// Runs `pass` on the sample or on all rows, in the arithmetic that a model needs.
     fn on<R>(&self, sampled: bool, model: &Descent<'_>, pass: impl FnOnce(&Passes<'_>) -> R) -> R {
-        let passes = self.sample.as_ref().filter(|_| sampled).unwrap_or(self.context.passes);
+        let passes = self.sample.filter(|_| sampled).unwrap_or(self.context.passes);
         let precise = model.is_promoted() || model.need == Need::SampleGradient(true);
         if precise { pass(&passes.in_double()) } else { pass(passes) }
     }

@@ -1,10 +1,12 @@
 //! What a descent does to be allowed to end: it consults the referee, and gets the evidence that the referee lacks.
 
 use super::{Descent, Need, Task};
+use crate::real::Precision;
 use crate::solver::linear::cost::{self, Form, Rung};
 use crate::solver::linear::hessian::factor::Grade;
 use crate::solver::linear::history::{History, Rescale, Step};
 use crate::solver::linear::objective::Point;
+use crate::solver::linear::problem::promise;
 use crate::solver::linear::stop::{Clues, Ending, Ruling, SampleProof, is_long};
 
 /// As shares of the objective: the least decrement that `f32` gradients resolve, and that at which a model with no
@@ -47,6 +49,9 @@ impl Descent<'_> {
     /// Puts a point on all rows to the referee. Gives the gap that is left to steps, or what is needed instead.
     pub(super) fn consult(&mut self, step: &Step, goal: f64) -> Result<f64, Need> {
         let (rung, value, is_single) = (self.rung(), self.point.value, self.grade == Grade::Single);
+        // Rows that were rounded to `f32` prove nothing about a finer tolerance. Their passes are cheap, so they go on
+        // until the gradient alone would do, and one pass in `f64` confirms it.
+        let is_draft = is_single && self.problem.tolerance < promise(Precision::Single);
         let is_late = step.decrement <= 4.0 * goal || self.iterations >= 20;
         if is_single && is_late && step.overstatement > MOST_OVERSTATEMENT && !self.problem.is_loose() {
             // A sample can be singular where all rows are not.
@@ -67,6 +72,7 @@ impl Descent<'_> {
                 self.history = History::default();
                 return Err(self.restart());
             }
+            Ruling::Over(_) if is_draft => return Err(self.promote(true)),
             Ruling::Over(ending) => return Err(self.end(Some(ending))),
             Ruling::NeedsHessian => return Err(self.climb(self.sees_all())),
             Ruling::GoOn => {}
@@ -77,8 +83,10 @@ impl Descent<'_> {
         }
         let (gap, sample) = (self.referee.gap(), self.context.survey.sample.as_ref());
         let helps = |inflation: &f64| rung.form.is_dense() || *inflation >= 8.0;
-        let inflation =
-            sample.map(|sample| sample.inflation).filter(helps).filter(|_| !self.objective.unpenalised);
+        let inflation = sample
+            .map(|sample| sample.inflation)
+            .filter(helps)
+            .filter(|_| !self.objective.unpenalised && !is_draft);
         let sampled_gap = inflation.map_or(f64::INFINITY, |inflation| 0.55 * inflation * step.decrement);
         if sampled_gap <= goal && gap > goal && step.decrement < self.proof_below && !self.pace.was_short {
             let mut proof = SampleProof::new(inflation.unwrap_or(1.0), &self.point);
