@@ -4,6 +4,7 @@ Our side is the benchmark example, which saves its rows for the peer. `scripts/g
 """
 
 import argparse
+import contextlib
 import json
 import re
 import subprocess
@@ -117,10 +118,8 @@ class Peer:
             (value / len(x)).backward()
             return value / len(x)
 
-        try:
+        with contextlib.suppress(Reached):
             optimiser.step(objective)
-        except Reached:
-            pass
         return w.detach(), best
 
     def search(self, effort: int) -> Any:

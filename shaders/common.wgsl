@@ -56,6 +56,11 @@ fn load_x(row: u32, end: u32, quad: u32) -> vec4f {
     return vec4f();
 }
 
+// The nearest quad inside the piece, for kernels that multiply what lies outside by 0 or never use it.
+fn nearest_x(row: u32, quad: u32) -> vec4f {
+    return x[(piece.x_row + min(row, piece.end_row - 1)) * piece.quads + min(quad, piece.quads - 1)];
+}
+
 // Rows from `end` on have no weight.
 fn row_at(row: u32, end: u32) -> Row {
     if row < end && piece.has_rows != 0 {
@@ -83,11 +88,6 @@ fn weight_of(row: Row, weighting: u32) -> f32 {
 // The targets of a quad of models are three quads, of which the first is their weightings.
 fn weighting_of(model: u32) -> u32 {
     return tables[piece.targets + 12 * (model / 4) + model % 4];
-}
-
-// A row of weight 0 may hold anything, so it is dropped and not multiplied.
-fn weighted(value: vec4f, weight: vec4f) -> vec4f {
-    return select(vec4f(), value * weight, weight != vec4f());
 }
 
 // log(1 + e) for e from 0 to 1, by the series of 2·atanh: WGSL's `log` has only absolute accuracy near 1.

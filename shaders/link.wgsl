@@ -27,6 +27,11 @@ fn targets_of(quad: u32) -> Targets {
     return Targets(table_quad(at), table_quad(at + 4), bitcast<vec4f>(table_quad(at + 8)));
 }
 
+// A row of weight 0 may hold anything, so it is dropped and not multiplied.
+fn weighted(value: vec4f, weight: vec4f) -> vec4f {
+    return select(vec4f(), value * weight, weight != vec4f());
+}
+
 fn link(z: vec4f, row: Row, targets: Targets) -> Link {
     let w = targets.weighting;
     var weight = vec4f(weight_of(row, w.x), weight_of(row, w.y), weight_of(row, w.z), weight_of(row, w.w));

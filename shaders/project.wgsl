@@ -53,7 +53,7 @@ fn project(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin
             let quad = params.first_quad + step * STEP_QUADS + t % STEP_QUADS;
             for (var i = 0u; i < A_LOADS; i++) {
                 for (var j = 0u; j < 4; j++) {
-                    a[i][j] = load_x(first_row + (t + i * THREADS) / STEP_QUADS * 4 + j, piece.end_row, quad);
+                    a[i][j] = nearest_x(first_row + (t + i * THREADS) / STEP_QUADS * 4 + j, quad);
                 }
             }
             for (var i = 0u; i < B_LOADS; i++) {

@@ -9,7 +9,7 @@ const CURVATURES = 2u;
 const CHANCES = 3u;
 
 // The workgroup fetches the next STEP rows while it multiplies. It writes the tile by rows; then, for A's columns,
-// Σ s·a and the Σ s·a² that the host checks the diagonal by; then Σ s.
+// Σ s·a and the Σ s·a² that the host checks the diagonal from matrix units by; then Σ s.
 
 struct Params {
     // Tiles per set, and per row of a rectangle.
@@ -59,14 +59,11 @@ fn weight_at(row: u32, end: u32, index: u32) -> f32 {
     return select(0.0, weight * chance.x * other, weight != 0.0);
 }
 
-fn load_a(row: u32, end: u32, quad: u32) -> vec4f {
+fn load_a(row: u32, quad: u32) -> vec4f {
     if PRODUCT != RESIDUALS {
-        return load_x(row, end, quad);
+        return nearest_x(row, quad);
     }
-    if row < end && quad < params.value_quads {
-        return values[row * params.value_quads + quad];
-    }
-    return vec4f();
+    return values[min(row, piece.end_row - 1) * params.value_quads + min(quad, params.value_quads - 1)];
 }
 
 fn tile_at(index: u32) -> vec2u {
@@ -103,6 +100,7 @@ fn scatter(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin
     let index = item / params.tiles;
     let quads = tile_at(item % params.tiles) * vec2u(A_QUADS, B_QUADS) + t % vec2u(A_QUADS, B_QUADS);
     let run = weighted_run(t, group, index);
+    let gains = select(vec2f(params.a_gain, params.b_gain), vec2f(1.0), SIDE == 0);
 
     var a: array<vec4f, A_LOADS>;
     var b: array<vec4f, B_LOADS>;
@@ -113,13 +111,12 @@ fn scatter(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin
     // Each turn fetches the step at `row`, multiplies the step before it, and then stages what it fetched.
     var row = run.x;
     loop {
-        let end = min(row + STEP, run.y);
         for (var i = 0u; i < A_LOADS; i++) {
-            a[i] = load_a(row + (t + i * THREADS) / A_QUADS, end, quads.x);
-            s[i] = weight_at(row + (t + i * THREADS) / A_QUADS, end, index);
+            a[i] = load_a(row + t / A_QUADS + i * (THREADS / A_QUADS), quads.x);
+            s[i] = weight_at(row + t / A_QUADS + i * (THREADS / A_QUADS), min(row + STEP, run.y), index);
         }
         for (var i = 0u; i < B_LOADS * u32(!DIAGONAL); i++) {
-            b[i] = load_x(row + (t + i * THREADS) / B_QUADS, end, quads.y);
+            b[i] = nearest_x(row + t / B_QUADS + i * (THREADS / B_QUADS), quads.y);
         }
         if row > run.x {
             multiply(t);
@@ -129,27 +126,23 @@ fn scatter(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin
         }
         workgroupBarrier();
         for (var i = 0u; i < A_LOADS; i++) {
-            var value = a[i] * params.a_gain;
+            s[i] = select(sqrt(s[i]), s[i], PRODUCT == RESIDUALS);
+            let value = a[i] * (s[i] * gains.x);
             if PRODUCT == RESIDUALS {
-                sums += a[i];
+                sums += value;
             } else {
-                s[i] = sqrt(s[i]);
-                value = weighted(a[i], vec4f(s[i] * params.a_gain));
                 sums += rounded(value) * s[i];
-                squares += value * value;
+                squares += select(value * value, vec4f(), SIDE == 0);
                 weight += s[i] * s[i];
             }
             if STEP * A_QUADS >= THREADS || t < STEP * A_QUADS {
-                stage_a((t + i * THREADS) / A_QUADS, t % A_QUADS, value);
+                stage_a(t / A_QUADS + i * (THREADS / A_QUADS), t % A_QUADS, value);
             }
         }
         for (var i = 0u; i < B_LOADS * u32(!DIAGONAL); i++) {
-            var value = b[i] * params.b_gain;
-            if PRODUCT != RESIDUALS {
-                value = weighted(b[i], vec4f(s[i % A_LOADS] * params.b_gain));
-            }
             if STEP * B_QUADS >= THREADS || t < STEP * B_QUADS {
-                stage_b((t + i * THREADS) / B_QUADS, t % B_QUADS, value);
+                let value = b[i] * (select(s[i % A_LOADS], 1.0, PRODUCT == RESIDUALS) * gains.y);
+                stage_b(t / B_QUADS + i * (THREADS / B_QUADS), t % B_QUADS, value);
             }
         }
         workgroupBarrier();

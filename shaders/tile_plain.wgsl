@@ -31,20 +31,25 @@ fn add_outer(c: mat4x4f, a: vec4f, b: vec4f) -> mat4x4f {
     return mat4x4f(c[0] + a.x * b, c[1] + a.y * b, c[2] + a.z * b, c[3] + a.w * b);
 }
 
-// Adds the product of the staged lines.
+fn add_line(a_at: u32, b_at: u32) {
+    let a = mat2x4f(take(a_at), take(a_at + DOWN));
+    let b = mat2x4f(take(b_at), take(b_at + ACROSS));
+    blocks[0] = add_outer(blocks[0], a[0], b[0]);
+    if !DIAGONAL {
+        blocks[1] = add_outer(blocks[1], a[0], b[1]);
+    }
+    blocks[2] = add_outer(blocks[2], a[1], b[0]);
+    blocks[3] = add_outer(blocks[3], a[1], b[1]);
+}
+
+// Adds the product of the staged lines. The inner loop is short enough that compilers unroll it.
 fn multiply(t: u32) {
-    let lane = t / (DOWN * ACROSS) % LANES;
-    let a_start = lane * A_PITCH + t / ACROSS % DOWN;
-    let b_start = B_START + lane * B_PITCH + t % ACROSS;
-    for (var line = 0u; line < STEP; line += LANES) {
-        let a = mat2x4f(take(a_start + line * A_PITCH), take(a_start + line * A_PITCH + DOWN));
-        let b = mat2x4f(take(b_start + line * B_PITCH), take(b_start + line * B_PITCH + ACROSS));
-        blocks[0] = add_outer(blocks[0], a[0], b[0]);
-        if !DIAGONAL {
-            blocks[1] = add_outer(blocks[1], a[0], b[1]);
+    const TOGETHER = min(4 * LANES, STEP);
+    for (var first = 0u; first < STEP; first += TOGETHER) {
+        let line = first + t / (DOWN * ACROSS) % LANES;
+        for (var i = 0u; i < TOGETHER; i += LANES) {
+            add_line(line * A_PITCH + t / ACROSS % DOWN + i * A_PITCH, B_START + line * B_PITCH + t % ACROSS + i * B_PITCH);
         }
-        blocks[2] = add_outer(blocks[2], a[1], b[0]);
-        blocks[3] = add_outer(blocks[3], a[1], b[1]);
     }
 }
 

@@ -27,6 +27,8 @@ jobs:
           python-version: "3.11"
       - run: rustup toolchain install 1.100 --profile default && rustup default 1.100
       - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+      - if: runner.os == 'Linux'
         run: .ci/run
       - if: runner.os != 'Linux'
         run: scripts/test

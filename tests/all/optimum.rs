@@ -148,24 +148,27 @@ pub fn judge(
     let found = objective.value(&theta);
     let mut best = found;
     for _ in 0..200 {
-        let mut steps = [false, true].into_iter().map(|admits| objective.step(&theta, admits));
-        let Some((step, _)) =
-            steps.find(|(_, decrement)| decrement.is_nan() || decrement.abs() > 2e-10 * best)
-        else {
+        let steps = [false, true].map(|admits| objective.step(&theta, admits));
+        if steps.iter().all(|(_, decrement)| decrement.abs() <= 1e-11 * best) {
             return (found, found / best - 1.0);
+        }
+        let follow = |(step, _): &(Array2<f64>, f64)| {
+            // The step ends where the first coefficient reaches the L1 term's kink.
+            let kinks = theta.iter().zip(step).enumerate().filter(|(i, _)| objective.penalty(*i).1 > 0.0);
+            let longest = kinks.map(|(_, (v, d))| v / d).filter(|&length| length > 0.0).fold(1.0, f64::min);
+            let trials = (0..30).map(|quarterings| {
+                let length = longest * 0.25f64.powi(quarterings);
+                Zip::from(&theta)
+                    .and(step)
+                    .map_collect(|v, d| if v / d == length { 0.0 } else { v - length * d })
+            });
+            trials
+                .map(|trial| (objective.value(&trial), trial))
+                .find(|(value, _)| *value < best * (1.0 + 1e-13))
         };
-        // The step ends where the first coefficient reaches the L1 term's kink.
-        let kinks = theta.iter().zip(&step).enumerate().filter(|(i, _)| objective.penalty(*i).1 > 0.0);
-        let kinks = kinks.map(|(_, (v, d))| v / d).filter(|&length| length > 0.0);
-        let longest = kinks.fold(1.0, f64::min);
-        let trials = (0..30).map(|quarterings| {
-            let length = longest * 0.25f64.powi(quarterings);
-            Zip::from(&theta)
-                .and(&step)
-                .map_collect(|v, d| if v / d == length { 0.0 } else { v - length * d })
-        });
-        let mut trials = trials.map(|trial| (objective.value(&trial), trial));
-        let Some((value, trial)) = trials.find(|(value, _)| *value < best * (1.0 + 1e-13)) else { break };
+        let Some((value, trial)) = steps.iter().filter_map(follow).min_by(|a, b| a.0.total_cmp(&b.0)) else {
+            break;
+        };
         (best, theta) = (value.min(best), trial);
     }
     panic!("the judge's own Newton steps did not converge, from {found} to {best}")

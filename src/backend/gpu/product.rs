@@ -101,7 +101,7 @@ impl Tiled {
     /// Σ s·aᵢ, and Σ s·aᵢ² by plain arithmetic.
     pub fn sums(&self, totals: Totals<'_>, set: usize, i: usize) -> [f64; 2] {
         let Tile { height, width, .. } = self.tile;
-        let unit = if self.product == Product::Residuals { 1.0 } else { 1.0 / f64::from(self.params.a_gain) };
+        let unit = 1.0 / f64::from(self.params.a_gain);
         let get =
             |line: usize| totals.get(self.total, self.item(set, i, 0), height * (width + line) + i % height);
         [get(0) * unit, get(1) * unit * unit]

@@ -2,8 +2,9 @@
 
 use std::collections::VecDeque;
 
+use crate::real::all_finite;
 use crate::solver::linear::objective::Point;
-use crate::vector::{add_scaled, dot};
+use crate::vector::{add_scaled, dot, zip_map};
 
 pub(super) struct Pair {
     pub step: Vec<f64>,
@@ -87,12 +88,12 @@ impl Rescale {
 
 impl Step {
     pub fn is_finite(&self) -> bool {
-        self.decrement.is_finite() && self.direction.iter().all(|d| d.is_finite())
+        self.decrement.is_finite() && all_finite(ndarray::aview1(&self.direction))
     }
 
     /// The parameters after `length` times this step.
     pub fn from(&self, point: &Point, length: f64) -> Vec<f64> {
-        point.theta.iter().zip(&self.direction).map(|(theta, d)| theta + length * d).collect()
+        zip_map(&point.theta, &self.direction, |theta, d| theta + length * d)
     }
 }
 

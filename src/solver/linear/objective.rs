@@ -4,12 +4,13 @@
 //! the rows, and b the one at the anchor, which may be as far away as a Unix timestamp is from 0. The loss sees c and
 //! the penalty sees b, so neither cancels, and steps keep the constraint c + reach·w = b.
 
-use ndarray::{Array2, s};
+use ndarray::{Array2, Axis, aview_mut1, s};
 
 use super::problem::{Intercept, Problem, Problems, Start};
 use super::survey::Survey;
 use crate::backend::{Affine, Batch, Gradient, Loss, Target, Weighting};
-use crate::vector::{add_scaled, difference, dot};
+use crate::real::flat_mut;
+use crate::vector::{add_scaled, difference, dot, fold_runs, for_each_run};
 
 pub(super) struct Objective {
     pub loss: Loss,
@@ -105,7 +106,8 @@ impl Objective {
             ridge.sum::<f64>()
                 + theta.iter().zip(&self.lasso).map(|(theta, lasso)| lasso * theta.abs()).sum::<f64>()
         };
-        theta.chunks_exact(self.stride()).map(of_output).sum()
+        let stride = self.stride();
+        fold_runs(theta.len() / stride, stride, |k| of_output(&theta[k * stride..][..stride]), |a, b| a + b)
     }
 
     /// Whether it is an SVC that the interior-point method can take: with a ridge or a lasso, but not both.
@@ -146,40 +148,31 @@ impl Objective {
 
     /// Adds the penalty to model `index` of a pass's result.
     pub fn point(&self, theta: Vec<f64>, pass: &Gradient, index: usize) -> Point {
-        let (stride, first) = (self.stride(), index * self.outputs());
+        let (stride, rows) = (self.stride(), index * self.outputs()..(index + 1) * self.outputs());
+        let (bias, coef) = (&pass.bias[rows.clone()], pass.coef.slice(s![rows, ..self.columns]));
+        // Softmax residuals add up to 0 over the classes; what is left is rounding.
+        let excess = (self.outputs() > 1).then(|| (bias.iter().sum::<f64>(), coef.sum_axis(Axis(0)).to_vec()));
         let mut gradient = vec![0.0; theta.len()];
-        for (k, out) in gradient.chunks_exact_mut(stride).enumerate() {
-            out[0] = pass.bias[first + k];
-            out[1..stride - 1].iter_mut().zip(pass.coef.row(first + k)).for_each(|(out, g)| *out = *g);
-        }
-        if self.outputs() > 1 {
-            // Softmax residuals add up to 0 over the classes; what is left is rounding.
-            let sums = self.sum_over_outputs(&gradient);
-            for (out, share) in gradient.chunks_exact_mut(stride).zip(&self.shares) {
-                add_scaled(out, -share, &sums);
+        for_each_run(&mut gradient, stride, |k, out| {
+            out[0] = bias[k];
+            aview_mut1(&mut out[1..stride - 1]).assign(&coef.row(k));
+            if let Some((bias, coef)) = &excess {
+                out[0] -= self.shares[k] * bias;
+                add_scaled(&mut out[1..stride - 1], -self.shares[k], coef);
             }
-        }
-        for (out, theta) in gradient.chunks_exact_mut(stride).zip(theta.chunks_exact(stride)) {
-            out.iter_mut()
-                .zip(&self.ridge)
-                .zip(theta)
-                .for_each(|((out, ridge), theta)| *out += ridge * theta);
-        }
+            let terms = self.ridge.iter().zip(&theta[k * stride..]);
+            out.iter_mut().zip(terms).for_each(|(out, (ridge, theta))| *out += ridge * theta);
+        });
         Point { value: pass.loss[index] + self.penalty(&theta), theta, gradient }
-    }
-
-    fn sum_over_outputs(&self, values: &[f64]) -> Vec<f64> {
-        let mut sums = vec![0.0; self.stride()];
-        values.chunks_exact(self.stride()).for_each(|output| add_scaled(&mut sums, 1.0, output));
-        sums
     }
 
     /// Removes what all classes share from a softmax step, since that changes no probability.
     pub fn centre(&self, step: &mut [f64]) {
         if self.outputs() > 1 {
-            let sums = self.sum_over_outputs(step);
+            let mut sums = vec![0.0; self.stride()];
+            step.chunks_exact(self.stride()).for_each(|output| add_scaled(&mut sums, 1.0, output));
             let factor = -1.0 / self.outputs() as f64;
-            step.chunks_exact_mut(self.stride()).for_each(|output| add_scaled(output, factor, &sums));
+            for_each_run(step, self.stride(), |_, output| add_scaled(output, factor, &sums));
         }
     }
 
@@ -272,12 +265,12 @@ impl Objective {
 pub(super) fn batch(models: &[(&Objective, &[f64])], origin: &[f64], weightings: &[Weighting]) -> Batch {
     let loss = models[0].0.loss;
     let mut coef = Array2::zeros((models.len() * loss.width(), origin.len()));
-    let mut bias = Vec::with_capacity(coef.nrows());
-    for output in models.iter().flat_map(|(objective, theta)| theta.chunks_exact(objective.stride())) {
-        let w = &output[1..output.len() - 1];
-        coef.slice_mut(s![bias.len(), ..w.len()]).assign(&ndarray::aview1(w));
-        bias.push(output[0]);
-    }
+    let output = |row: usize| {
+        let (objective, theta) = models[row / loss.width()];
+        &theta[row % loss.width() * objective.stride()..][..objective.stride() - 1]
+    };
+    for_each_run(flat_mut(&mut coef), origin.len(), |row, out| out[..output(row).len() - 1].copy_from_slice(&output(row)[1..]));
+    let bias = (0..coef.nrows()).map(|row| output(row)[0]).collect();
     // Only the weightings in use travel: leave-one-out has as many as there are rows.
     let mut used: Vec<usize> = models.iter().map(|(objective, _)| objective.target.weighting).collect();
     used.sort_unstable();

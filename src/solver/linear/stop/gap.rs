@@ -9,6 +9,7 @@
 use crate::solver::linear::objective::{Objective, Point};
 use crate::solver::linear::problem::Intercept;
 use crate::solver::linear::survey::Survey;
+use crate::vector::{fold_runs, map_runs};
 
 /// The share of its usual curvature that the intercept is granted.
 const INTERCEPT_CURVATURE: f64 = 0.01;
@@ -99,14 +100,10 @@ impl Gauge {
         let has_ridge = self.parameters.iter().all(|p| p.ridge > 0.0);
         if has_ridge || objective.is_smooth() {
             let gain = |p: &Parameter, w: f64, slope: f64| p.gain(w, slope, p.ridge.max(FLAT));
-            return self.sum(objective, point, gain).min(point.value);
+            return self.sum(objective, point, gain).0.min(point.value);
         }
         // The optimum's whole lasso term is at most F.
-        let mut steepest = 1.0_f64;
-        let slack = self.sum(objective, point, |p, w, slope| {
-            steepest = steepest.max(slope.abs() / p.lasso);
-            p.lasso * w.abs() + slope * w
-        });
+        let (slack, steepest) = self.sum(objective, point, |p, w, slope| p.lasso * w.abs() + slope * w);
         (slack + (steepest - 1.0) * point.value).min(point.value)
     }
 
@@ -115,7 +112,7 @@ impl Gauge {
         let gain = |p: &Parameter, w: f64, slope: f64| {
             p.gain(w, slope, Self::granted(p, point.value)).min(p.longest_move * slope.abs())
         };
-        self.sum(objective, point, gain)
+        self.sum(objective, point, gain).0
     }
 
     fn granted(p: &Parameter, value: f64) -> f64 {
@@ -134,26 +131,26 @@ impl Gauge {
         pulls
     }
 
-    /// The intercepts' gains, and each parameter's at the worse end of its slope's range.
-    fn sum(
-        &self,
-        objective: &Objective,
-        point: &Point,
-        mut gain: impl FnMut(&Parameter, f64, f64) -> f64,
-    ) -> f64 {
-        let mut total = 0.0;
-        for Output { theta, gradient, multiplier, curvature, .. } in self.outputs(objective, point) {
+    /// The intercepts' gains, and each parameter's at the worse end of its slope's range. Also the steepest slope over
+    /// its lasso, if that exceeds 1.
+    fn sum(&self, objective: &Objective, point: &Point, gain: impl Fn(&Parameter, f64, f64) -> f64 + Sync) -> (f64, f64) {
+        let outputs = self.outputs(objective, point);
+        let of_output = |k: usize| {
+            let Output { theta, gradient, multiplier, curvature, .. } = outputs[k];
             let left = (gradient[0] - multiplier).abs();
-            total += (0.5 * left * left / curvature).min(LONGEST_MOVE * left);
+            let (mut total, mut steepest) = ((0.5 * left * left / curvature).min(LONGEST_MOVE * left), 1.0_f64);
             for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
                 let (slope, range) = (slope - multiplier * p.normal, left * p.tilt);
-                total += match p.lasso {
-                    0.0 => gain(p, w, slope.abs() + range),
-                    _ => gain(p, w, slope - range).max(gain(p, w, slope + range)),
-                };
+                if p.lasso == 0.0 {
+                    total += gain(p, w, slope.abs() + range);
+                } else {
+                    total += gain(p, w, slope - range).max(gain(p, w, slope + range));
+                    steepest = steepest.max((slope.abs() + range) / p.lasso);
+                }
             }
-        }
-        total
+            (total, steepest)
+        };
+        fold_runs(outputs.len(), objective.stride(), of_output, |a, b| (a.0 + b.0, a.1.max(b.1)))
     }
 
     /// Any multiplier gives a bound. The slope of c is the obvious one, but its rounding would be multiplied by the
@@ -163,7 +160,9 @@ impl Gauge {
         let at_origin = || point.theta.iter().step_by(stride);
         let top = at_origin().fold(f64::MIN, |top, &c| top.max(c));
         let total: f64 = at_origin().map(|c| (c - top).exp()).sum();
-        let output = |((theta, gradient), &share): ((&'a [f64], &'a [f64]), &f64)| {
+        let output = |k: usize| {
+            let [theta, gradient] = [&point.theta, &point.gradient].map(|all| &all[k * stride..][..stride]);
+            let share = objective.shares[k];
             let mut usual = (objective.weight * share.min(1.0 - share)).min(point.value / count as f64);
             if count > 1 {
                 // A class that huge cells set apart has no part in the objective: typical rows and its penalty show that.
@@ -184,8 +183,7 @@ impl Gauge {
             }
             Output { theta, gradient, curvature, multiplier: along / norm, give: 1.0 / norm }
         };
-        let parts = point.theta.chunks_exact(stride).zip(point.gradient.chunks_exact(stride));
-        let mut outputs: Vec<_> = parts.zip(&objective.shares).map(output).collect();
+        let mut outputs = map_runs(count, stride, output);
         if count > 1 && objective.is_constrained() {
             // Nothing curves the classes' common shift, so no slope may be left along it.
             let (sum, give) =
