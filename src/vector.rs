@@ -23,7 +23,11 @@ fn is_shared(values: usize) -> bool {
 #[inline]
 pub(crate) fn for_each_run<T: Send>(values: &mut [T], len: usize, work: impl Fn(usize, &mut [T]) + Sync) {
     if is_shared(values.len()) {
-        values.par_chunks_mut(len).enumerate().with_min_len(SHARE.div_ceil(len)).for_each(|(i, run)| work(i, run))
+        values
+            .par_chunks_mut(len)
+            .enumerate()
+            .with_min_len(SHARE.div_ceil(len))
+            .for_each(|(i, run)| work(i, run))
     } else {
         values.chunks_mut(len).enumerate().for_each(|(i, run)| work(i, run))
     }
@@ -41,7 +45,12 @@ pub(crate) fn map_runs<R: Send>(count: usize, len: usize, of: impl Fn(usize) -> 
 
 /// The same, merged in order.
 #[inline]
-pub(crate) fn fold_runs<R: Send>(count: usize, len: usize, of: impl Fn(usize) -> R + Sync, merge: impl Fn(R, R) -> R) -> R {
+pub(crate) fn fold_runs<R: Send>(
+    count: usize,
+    len: usize,
+    of: impl Fn(usize) -> R + Sync,
+    merge: impl Fn(R, R) -> R,
+) -> R {
     let merged = match is_shared(count * len) {
         true => map_runs(count, len, of).into_iter().reduce(merge),
         false => (0..count).map(of).reduce(merge),
@@ -72,9 +81,11 @@ pub(crate) fn add_scaled<T: Real>(total: &mut [T], factor: T, part: &[T]) {
         add(total, factor, part)
     } else {
         let len = total.len().min(part.len());
-        for_each_run(&mut total[..len], SHARE, |i, total| {
-            with_simd!(SimdLevel::best(), _simd => add(total, factor, &part[i * SHARE..]))
-        })
+        for_each_run(
+            &mut total[..len],
+            SHARE,
+            |i, total| with_simd!(SimdLevel::best(), _simd => add(total, factor, &part[i * SHARE..])),
+        )
     }
 }
 

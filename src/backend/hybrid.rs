@@ -183,7 +183,7 @@ impl<'a> Hybrid<'a> {
         }
     }
 
-    fn on_gpu(&self, Request { pass, view, .. }: &Request) -> Result<Option<Reply>> {
+    fn on_gpu(&self, request @ Request { pass, view, .. }: &Request) -> Result<Option<Reply>> {
         let (data, view) = (self.gpu.data().get(), view.as_deref());
         Ok(Some(match pass {
             Pass::Sample { rates } if view.is_none() => {
@@ -197,7 +197,7 @@ impl<'a> Hybrid<'a> {
             }
             _ => {
                 data.check_classes(pass)?;
-                self.gpu.sum(pass, view)?
+                self.gpu.sum(request)?
             }
         }))
     }
@@ -252,7 +252,11 @@ impl Backend for Hybrid<'_> {
     }
 
     fn rates(&self) -> Rates {
-        if self.call.moved.get().is_some() { Rates::HOST } else { self.call.rates }
+        if self.call.moved.get().is_some() {
+            Rates::HOST
+        } else {
+            Rates { rough_outputs: self.gpu.rough_outputs(), ..self.call.rates }
+        }
     }
 
     fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Option<Values>> {

@@ -45,6 +45,7 @@ pub struct Passes<'a> {
     backend: Box<dyn Backend + 'a>,
     view: Option<Arc<Affine>>,
     precise: bool,
+    rough: bool,
     host: Host,
     /// False for a sample, whose passes are not passes over X.
     counted: bool,
@@ -79,6 +80,7 @@ impl<'a> Passes<'a> {
             backend,
             view: None,
             precise: false,
+            rough: false,
             host,
             counted: true,
             rows,
@@ -118,6 +120,11 @@ impl<'a> Passes<'a> {
             (self.view.clone(), self.precise, self.columns, self.precision);
         Passes { view, precise, columns, precision, ..self.sibling(Box::new(&*self.backend)) }
             .stored_as(self.stored)
+    }
+
+    /// The same rows, with passes that are [rough](Request::rough) or not.
+    pub fn roughly(&self, rough: bool) -> Passes<'_> {
+        Passes { rough, ..self.reborrow() }
     }
 
     /// The same rows, with every pass in `f64`.
@@ -253,7 +260,7 @@ impl<'a> Passes<'a> {
     }
 
     fn pass(&self, pass: Pass) -> Result<Reply> {
-        self.run(&Request { pass, view: self.view.clone(), precise: self.precise })
+        self.run(&Request { pass, view: self.view.clone(), precise: self.precise, rough: self.rough })
     }
 
     /// Runs [`Pass::Census`].
@@ -278,12 +285,7 @@ impl<'a> Passes<'a> {
 
     /// Runs [`Pass::Curvature`].
     pub fn curvature(&self, batch: Batch, pairs: Vec<(usize, usize)>) -> Result<Vec<Scatter>> {
-        expect_reply!(self.pass(Pass::Curvature { batch, pairs, rough: false }), Scatter)
-    }
-
-    /// Runs [`Pass::Curvature`], allowing rounded rows.
-    pub fn rough_curvature(&self, batch: Batch, pairs: Vec<(usize, usize)>) -> Result<Vec<Scatter>> {
-        expect_reply!(self.pass(Pass::Curvature { batch, pairs, rough: true }), Scatter)
+        expect_reply!(self.pass(Pass::Curvature { batch, pairs }), Scatter)
     }
 
     /// Runs [`Pass::Nearest`].

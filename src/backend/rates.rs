@@ -14,16 +14,24 @@ pub struct Rates {
     pub round_trip: f64,
     /// From this many columns on, a rough curvature pass is faster than an exact one.
     pub rough_columns: usize,
+    /// The same for the outputs of a gradient pass.
+    pub rough_outputs: usize,
 }
 
 impl Rates {
     /// Rows in this process's memory, on its own threads.
-    pub const HOST: Self =
-        Self { operation: 1.0, read: 28.0, round_trip: 5e5, rough_columns: super::cpu::ROUGH_COLUMNS };
+    pub const HOST: Self = Self {
+        operation: 1.0,
+        read: 28.0,
+        round_trip: 5e5,
+        rough_columns: super::cpu::ROUGH_COLUMNS,
+        rough_outputs: usize::MAX,
+    };
 
     /// A graphics card, at the rates that `auto` assumes of one: 6 TFLOP/s, 300 GB/s and 0.2 ms, beside a host of
     /// 300 GFLOP/s.
-    pub const CARD: Self = Self { operation: 0.05, read: 4.0, round_trip: 6e7, rough_columns: usize::MAX };
+    pub const CARD: Self =
+        Self { operation: 0.05, read: 4.0, round_trip: 6e7, rough_columns: usize::MAX, ..Self::HOST };
 
     /// A card for data centres, whose matrix units run the products.
     pub const DATA_CENTRE: Self = Self { operation: 0.003, read: 0.4, round_trip: 3e7, ..Self::CARD };

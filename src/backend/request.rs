@@ -188,8 +188,6 @@ pub enum Pass {
         batch: Batch,
         /// For softmax, (k, l) weighs by pₖpₗ and (k, k) by pₖ(1 − pₖ). Other losses take `[(0, 0)]`.
         pairs: Vec<(usize, usize)>,
-        /// The rows may first be rounded by up to 7e-4 of their columns' root mean squares, where that is faster.
-        rough: bool,
     },
     /// Summed loss and its gradient, for each model.
     Gradient(Batch),
@@ -234,7 +232,7 @@ impl Pass {
             Self::Census | Self::Sample { .. } => 4.0 * columns,
             Self::Moments { weightings, .. } => 4.0 * columns * weightings.len() as f64,
             Self::Scatter(weightings) => columns * (columns * weightings.len() as f64 + 1024.0) / 2.0,
-            Self::Curvature { batch, pairs, .. } => {
+            Self::Curvature { batch, pairs } => {
                 columns * (columns * (batch.targets.len() * pairs.len()) as f64 + 1024.0) / 2.0
             }
             Self::Gradient(batch) => 2.0 * batch.map.coef.len() as f64,
@@ -264,11 +262,14 @@ pub struct Request {
     pub view: Option<Arc<Affine>>,
     /// Compute in `f64`, whatever the rows are stored in.
     pub precise: bool,
+    /// The result only steers. Where that is faster, a curvature or gradient pass may round each factor of its products
+    /// by up to 7e-4 of their usual size.
+    pub rough: bool,
 }
 
 impl From<Pass> for Request {
     fn from(pass: Pass) -> Self {
-        Self { pass, view: None, precise: false }
+        Self { pass, view: None, precise: false, rough: false }
     }
 }
 
@@ -280,7 +281,7 @@ impl Request {
             columns = view.outputs();
         }
         match &self.pass {
-            Pass::Curvature { batch, pairs, .. } => {
+            Pass::Curvature { batch, pairs } => {
                 let widest = pairs.iter().map(|&(k, l)| k.max(l)).max();
                 if widest.is_none_or(|k| k >= batch.loss.width()) {
                     return Err(Error::parameter(

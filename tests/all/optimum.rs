@@ -110,7 +110,9 @@ impl Objective<'_> {
                 gradient[i] += l2 * v + l1 * if v == 0.0 { -gradient[i].signum() } else { v.signum() };
             }
         }
-        let step = eliminate(hessian, gradient.clone());
+        let is_held = hessian.diag().mapv(|entry| entry == 1e200);
+        let mut step = eliminate(hessian, gradient.clone());
+        step.iter_mut().zip(is_held).filter(|(_, is_held)| *is_held).for_each(|(step, _)| *step = 0.0);
         let decrement = aview1(&step).dot(&aview1(&gradient));
         (Array2::from_shape_vec(theta.dim(), step).unwrap(), decrement)
     }

@@ -94,11 +94,7 @@ fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
         Pass::Project(map(19, p, centre)),
         Pass::Gradient(batch(Loss::Logistic, 1, p, centre)),
         Pass::Nearest { batch: nearest, count: 3 },
-        Pass::Curvature {
-            batch: batch(Loss::Softmax(classes), 2, p, centre),
-            pairs: vec![(0, 0), (1, 0)],
-            rough: false,
-        },
+        Pass::Curvature { batch: batch(Loss::Softmax(classes), 2, p, centre), pairs: vec![(0, 0), (1, 0)] },
         Pass::Evaluate { batch: batch(Loss::Softmax(classes), 4, p, centre), keep_scores: false },
     ];
     for (loss, models) in
@@ -107,7 +103,7 @@ fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
         passes.push(Pass::Gradient(batch(loss, models, p, centre)));
     }
     for loss in [Loss::Logistic, Loss::SquaredHinge] {
-        passes.push(Pass::Curvature { batch: batch(loss, 2, p, centre), pairs: vec![(0, 0)], rough: false });
+        passes.push(Pass::Curvature { batch: batch(loss, 2, p, centre), pairs: vec![(0, 0)] });
     }
     if classes == 2 {
         passes.push(Pass::Evaluate { batch: batch(Loss::Logistic, 5, p, centre), keep_scores: true });
@@ -292,12 +288,8 @@ fn many_curvatures_match_the_reference() {
         let case = Case::<f32>::new(n, p, 12);
         let pairs = (0..12).flat_map(|k| (0..=k).map(move |l| (k, l))).collect();
         let passes = [
-            Pass::Curvature {
-                batch: batch(Loss::Logistic, 70, p, 1000.0),
-                pairs: vec![(0, 0)],
-                rough: false,
-            },
-            Pass::Curvature { batch: batch(Loss::Softmax(12), 1, p, 1000.0), pairs, rough: false },
+            Pass::Curvature { batch: batch(Loss::Logistic, 70, p, 1000.0), pairs: vec![(0, 0)] },
+            Pass::Curvature { batch: batch(Loss::Softmax(12), 1, p, 1000.0), pairs },
         ];
         check(&[case.x.view(), column_major(&case.x).view()], case.rows(true), passes);
     }
@@ -320,7 +312,8 @@ fn rough_curvature_is_that_of_slightly_rounded_rows() {
         for device in every_device() {
             for x in [case.x.clone(), column_major(&case.x)] {
                 let passes = device.prepare(&x, case.rows(true)).unwrap();
-                let found = passes.rough_curvature(batch.clone(), vec![(0, 0)]).unwrap().remove(0).matrix;
+                let found =
+                    passes.roughly(true).curvature(batch.clone(), vec![(0, 0)]).unwrap().remove(0).matrix;
                 let error = (&found - &expected) / &norms / norms.view().insert_axis(Axis(1));
                 assert!(error.iter().all(|error| error.abs() < 1e-4), "{device:?} {n} × {p}");
                 let copies = found[[0, 0]] + found[[p - 1, p - 1]] - 2.0 * found[[0, p - 1]];
@@ -340,11 +333,15 @@ fn mapped_and_precise_requests_match_the_reference() {
     let mapped = |precise| {
         every_pass(6, 3, 0.0)
             .into_iter()
-            .map(|pass| Request { pass, view: view.clone(), precise })
+            .map(|pass| Request { pass, view: view.clone(), precise, rough: false })
             .collect::<Vec<_>>()
     };
-    let precise =
-        every_pass(37, 3, 1000.0).into_iter().map(|pass| Request { pass, view: None, precise: true });
+    let precise = every_pass(37, 3, 1000.0).into_iter().map(|pass| Request {
+        pass,
+        view: None,
+        precise: true,
+        rough: false,
+    });
     check(
         &[case.x.view(), column_major(&case.x).view()],
         case.rows(true),
@@ -361,7 +358,7 @@ fn slabs_of_mapped_rows_merge() {
     for pass in
         [Pass::Moments { weightings: weightings(), skip_nan: false }, Pass::Project(map(2, 64, 0.0)), nearest]
     {
-        let request = Request { pass, view: view.clone(), precise: true };
+        let request = Request { pass, view: view.clone(), precise: true, rough: false };
         let expected = Reference::new(case.x.view(), case.rows(true)).run(&request).unwrap();
         assert_same(passes.run(&request).unwrap(), &expected, 1e-10);
     }
@@ -389,10 +386,9 @@ fn gradients_match_finite_differences() {
 fn thread_counts_give_the_same_bits() {
     for (n, p) in [(30_011, 23), (2100, 531)] {
         let case = Case::<f32>::new(n, p, 2);
-        let rough =
-            Pass::Curvature { batch: batch(Loss::Logistic, 1, p, 1000.0), pairs: vec![(0, 0)], rough: true };
-        for pass in every_pass(p, 2, 1000.0).into_iter().chain([rough]) {
-            let request = pass.into();
+        let curvature = Pass::Curvature { batch: batch(Loss::Logistic, 1, p, 1000.0), pairs: vec![(0, 0)] };
+        let rough = Request { rough: true, ..curvature.into() };
+        for request in every_pass(p, 2, 1000.0).into_iter().map(Request::from).chain([rough]) {
             let run = |threads| {
                 Device::cpu().with_threads(threads).prepare(&case.x, case.rows(true))?.run(&request)
             };

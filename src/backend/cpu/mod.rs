@@ -150,8 +150,8 @@ impl<'a> Cpu<'a> {
         }))
     }
 
-    fn run_plain(&self, pass: &Pass, precision: Precision) -> Result<Reply> {
-        let x = self.x();
+    fn run_plain(&self, request: &Request, precision: Precision) -> Result<Reply> {
+        let (x, pass) = (self.x(), &request.pass);
         let allow_nan = match pass {
             Pass::Census => return Ok(Reply::Census(self.data.get().census(x.dim().0))),
             Pass::Sample { rates } => return self.data.get().sample(x, rates).map(Reply::Sample),
@@ -170,20 +170,20 @@ impl<'a> Cpu<'a> {
         let own = self.own_frame(pass);
         let frame = own.as_deref().unwrap_or_else(|| self.frame());
         let first = precision.pick(Self::sum::<f32> as fn(_, _, _) -> _, Self::sum::<f64>);
-        if let Some(reply) = first(self, pass, frame)? {
+        if let Some(reply) = first(self, request, frame)? {
             return Ok(reply);
         }
         match x.blame(allow_nan) {
             // Finite `f32` values overflow only `f32` arithmetic.
             error @ Error::Overflow { .. } if precision == Precision::Single => {
-                self.sum::<f64>(pass, frame)?.ok_or(error)
+                self.sum::<f64>(request, frame)?.ok_or(error)
             }
             error => Err(error),
         }
     }
 
     /// Runs a pass that sums over the rows. `None` if the result is not finite.
-    fn sum<T: Real>(&self, pass: &Pass, frame: &Frame) -> Result<Option<Reply>> {
+    fn sum<T: Real>(&self, Request { pass, rough, .. }: &Request, frame: &Frame) -> Result<Option<Reply>> {
         let source = Source::<T>::new(self.x(), self.host.simd, &frame.shift, &frame.scale);
         let job = Job { source, data: self.data.get(), frame, watch: &self.host.watch };
         let reply = match pass {
@@ -191,7 +191,7 @@ impl<'a> Cpu<'a> {
                 Some(Reply::Moments(job.moments(weightings, *skip_nan)))
             }
             Pass::Scatter(weightings) => Some(Reply::Scatter(job.scatter(weightings)?)),
-            Pass::Curvature { batch, pairs, rough } => match job.curvature(batch, pairs, *rough) {
+            Pass::Curvature { batch, pairs } => match job.curvature(batch, pairs, *rough) {
                 Err(Error::Overflow { .. }) => None,
                 other => Some(Reply::Scatter(other?)),
             },
@@ -207,10 +207,10 @@ impl<'a> Cpu<'a> {
     }
 
     /// Maps a slab of rows at a time, and runs the pass on each.
-    fn run_mapped(&self, pass: &Pass, view: &Affine, precision: Precision) -> Result<Reply> {
+    fn run_mapped(&self, request: &Request, view: &Affine, precision: Precision) -> Result<Reply> {
         let (x, (n, p)) = (self.x(), self.x().dim());
-        match pass {
-            Pass::Census => return self.run_plain(pass, precision),
+        match &request.pass {
+            Pass::Census => return self.run_plain(request, precision),
             Pass::Sample { rates } => {
                 let mut sample = self.data.get().sample(x, rates)?;
                 sample.x = self.project(sample.x.view(), view, precision)?;
@@ -233,7 +233,7 @@ impl<'a> Cpu<'a> {
                 skipped_are_finite: ().into(),
                 ..Cpu::over(mapped, HeldRows::Lent(self.data.get().slice(rows)), &self.host)
             };
-            slab.run_plain(pass, precision).map_err(|error| match error {
+            slab.run_plain(request, precision).map_err(|error| match error {
                 Error::Overflow { .. } => x.blame(false),
                 other => other,
             })
@@ -256,8 +256,8 @@ impl Backend for Cpu<'_> {
     fn run(&self, request: &Request) -> Result<Reply> {
         let precision = if request.precise { Precision::Double } else { self.x().precision() };
         let reply = match &request.view {
-            Some(view) => self.run_mapped(&request.pass, view, precision),
-            None => self.run_plain(&request.pass, precision),
+            Some(view) => self.run_mapped(request, view, precision),
+            None => self.run_plain(request, precision),
         };
         reply.map_err(|error| error.offset_rows(self.data.get().first_row))
     }

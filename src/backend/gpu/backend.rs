@@ -17,7 +17,7 @@ use super::layout::{Layout, QUAD};
 use super::matrix::{Matrix, RowBuffers};
 use super::packed::{Framed, Packed};
 use super::settings::{MatrixUnits, Settings};
-use super::shapes::Shapes;
+use super::shapes::{REGISTER_MODELS, Shapes};
 use super::trial::Trial;
 use super::upload::label_bits;
 use super::walk::Source;
@@ -25,7 +25,7 @@ use super::workspace::{Account, Workspace};
 use super::{evaluate, gradient, moments, project, scatter};
 use crate::backend::frame::{Frame, probe_rows};
 use crate::backend::rows::HeldRows;
-use crate::backend::{Affine, Batch, Evaluation, Pass, Prediction, Reply, RowData};
+use crate::backend::{Affine, Batch, Evaluation, Pass, Prediction, Reply, Request, RowData};
 use crate::error::Result;
 use crate::real::{Real, Values, View};
 
@@ -136,7 +136,7 @@ impl<'a> Gpu<'a> {
                     Packed::new(
                         &mut job,
                         Framed::between(view, stored, frame),
-                        shapes.plain().project(view.outputs()),
+                        self.plain().project(view.outputs()),
                     )
                 });
                 let source = Source {
@@ -173,20 +173,34 @@ impl<'a> Gpu<'a> {
         })
     }
 
-    /// The shapes with the matrix units that the settings, the device and the data allow, if a pass `gains` from them.
-    fn on_units(&self, gains: impl Fn(&Shapes) -> bool) -> Result<Option<Shapes>> {
+    fn wants_units(&self) -> Result<bool> {
         let (Workspace { context, settings, .. }, (rows, columns)) = (&*self.space, self.dim());
-        let wish = settings.matrix_units()?;
-        let with = |units: Units| {
-            let is_exact_faster = wish == MatrixUnits::On || context.adapter().is_for_data_centres();
-            self.plain().with_units(units, is_exact_faster)
+        let is_wished = match settings.matrix_units()? {
+            MatrixUnits::Auto => rows * columns >= FEWEST_FOR_UNITS,
+            wish => wish == MatrixUnits::On,
         };
-        let is_wanted =
-            wish == MatrixUnits::On || (wish == MatrixUnits::Auto && rows * columns >= FEWEST_FOR_UNITS);
-        if !is_wanted
-            || context.distrusts_subgroups.load(Ordering::Relaxed)
-            || !context.claimed_units.first().is_some_and(|&units| gains(&with(units)))
-        {
+        Ok(is_wished
+            && !context.claimed_units.is_empty()
+            && !context.distrusts_subgroups.load(Ordering::Relaxed))
+    }
+
+    /// The outputs from which a rough gradient is faster than an exact one.
+    pub fn rough_outputs(&self) -> usize {
+        if self.wants_units() == Ok(true) { REGISTER_MODELS + 1 } else { usize::MAX }
+    }
+
+    /// The shapes with the matrix units that the settings, the device and the data allow, if a pass `gains` from them.
+    /// `rough` says whether its products over columns, and those over rows, may be.
+    fn on_units(&self, rough: [bool; 2], gains: impl Fn(&Shapes) -> bool) -> Result<Option<Shapes>> {
+        let Workspace { context, settings, .. } = &*self.space;
+        let is_exact_faster =
+            settings.matrix_units()? == MatrixUnits::On || context.adapter().is_for_data_centres();
+        let with = |units: Units| {
+            let [over_columns, over_rows] =
+                rough.map(|rough| (rough || is_exact_faster).then_some(Units { exact: !rough, ..units }));
+            self.plain().with_units(over_columns, over_rows)
+        };
+        if !(self.wants_units()? && gains(&with(context.claimed_units[0]))) {
             return Ok(None);
         }
         // Both are found outside their locks: a thread that waits for parallel work may start another pass.
@@ -207,7 +221,7 @@ impl<'a> Gpu<'a> {
     fn passes_trial(&self, units: Units) -> bool {
         let settings = Settings { fault: self.space.settings.fault, is_trial: true, ..Settings::default() };
         let (shapes, trial) =
-            (self.plain().with_units(units, true), Trial::new(self.plain().units_edge(units)));
+            (self.plain().with_units(Some(units), Some(units)), Trial::new(self.plain().units_edge(units)));
         trial.passes().into_par_iter().all(|pass| {
             let gpu = Gpu::new(&self.space.context, &settings, (Feed::Host(trial.x()), trial.data()), None);
             let reading = Reading { shapes: Some(shapes), weighted: true, ..Reading::default() };
@@ -223,8 +237,8 @@ impl<'a> Gpu<'a> {
                     Some(Reply::Moments(moments::moments(job, source, weightings)?))
                 }
                 Pass::Scatter(weightings) => scatter::scatter(job, source, weightings)?.map(Reply::Scatter),
-                Pass::Curvature { batch, pairs, rough } => {
-                    scatter::curvature(job, source, batch, pairs, *rough)?.map(Reply::Scatter)
+                Pass::Curvature { batch, pairs } => {
+                    scatter::curvature(job, source, batch, pairs)?.map(Reply::Scatter)
                 }
                 Pass::Gradient(batch) => gradient::gradient(job, source, batch)?.map(Reply::Gradient),
                 Pass::Evaluate { batch, .. } => {
@@ -236,15 +250,19 @@ impl<'a> Gpu<'a> {
         Ok(reply.filter(Reply::is_finite))
     }
 
-    /// Runs a pass that sums over the rows, as mapped by `view`.
-    pub fn sum(&self, pass: &Pass, view: Option<&Affine>) -> Result<Reply> {
+    /// Runs a pass that sums over the rows, as mapped by its view.
+    pub fn sum(&self, Request { pass, view, rough, .. }: &Request) -> Result<Reply> {
+        // Coefficients that cancel would spoil a Hessian's weights, so its decision values are exact.
+        let (view, is_gradient) = (view.as_deref(), matches!(pass, Pass::Gradient(_)));
+        let rough =
+            [*rough && is_gradient, *rough && (is_gradient || matches!(pass, Pass::Curvature { .. }))];
         let mut reading = Reading { view, weighted: true, ..Reading::default() };
         if matches!(pass, Pass::Moments { skip_nan: true, .. }) && !self.matrix.is_filled() && view.is_none()
         {
             reading.bypass = Some((&self.basis.frame, true));
         }
         let shapes =
-            self.on_units(|shapes| view.is_none() && shapes.takes_units(pass, self.basis.columns()))?;
+            self.on_units(rough, |shapes| view.is_none() && shapes.takes_units(pass, self.basis.columns()))?;
         let on_units =
             shapes.map(|_| self.sum_by(pass, Reading { shapes, ..reading })).transpose()?.flatten();
         let mut reply = match on_units {
@@ -279,7 +297,7 @@ impl<'a> Gpu<'a> {
         pass: impl Fn(&mut Job<'_>, &Source<'_>) -> Result<T> + Sync,
     ) -> Result<T> {
         if self.feed.is_none() || (self.matrix.is_filled() && self.basis.suits(map)) {
-            let shapes = self.on_units(|shapes| shapes.project(map.outputs()).units.is_some())?;
+            let shapes = self.on_units([false; 2], |shapes| shapes.project(map.outputs()).units.is_some())?;
             return self.job(Reading { shapes, ..Reading::default() }, pass);
         }
         let mut frame = self.basis.about(&map.origin);

@@ -81,7 +81,7 @@ fn kernels(job: &Job<'_>, source: &Source<'_>, loss: Loss, models: usize) -> Res
     let of = |models: usize| {
         let fused = link_of(loss).and_then(|link| shapes.fused(models, columns, link, subgroup));
         fused.map(|kernel| vec![kernel]).unwrap_or_else(|| {
-            let tile = shapes.scatter(models * loss.width(), columns, shapes.exact);
+            let tile = shapes.scatter(models * loss.width(), columns);
             let mut kernels = Decide::kernels(shapes, loss, models, Output::Residuals);
             kernels.push(Kernel::Scatter { tile, product: Product::Residuals, diagonal: false });
             kernels
@@ -169,7 +169,7 @@ fn two_products(
 ) -> Result<()> {
     let (shapes, size) = (&source.shapes, sums.coef.dim());
     let decide = Decide::new(job, map, shapes, loss, Output::Residuals)?;
-    let tiled = Tiled::rectangle(job, shapes.scatter(size.0, size.1, shapes.exact), size, gain);
+    let tiled = Tiled::rectangle(job, shapes.scatter(size.0, size.1), size, gain);
     source.walk(job, decide.map.row_bytes(), &mut |job, _, call| {
         let call = tables.bind(job, call)?;
         let input = Some(decide.run(job, &call)?);

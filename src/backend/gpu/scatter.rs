@@ -39,7 +39,7 @@ pub fn scatter(
     weightings: &[Weighting],
 ) -> Result<Option<Vec<Scatter>>> {
     let (tables, columns) = (Tables::of_weightings(job, &source.data, weightings), source.columns());
-    let tile = source.shapes.scatter(columns, columns, source.shapes.exact);
+    let tile = source.shapes.scatter(columns, columns);
     let tiled = Tiled::triangles(job, tile, Product::Weightings, columns, weightings.len());
     source.walk(job, 0, &mut |job, _, call| {
         let call = tables.bind(job, call)?;
@@ -56,7 +56,6 @@ pub fn curvature(
     source: &Source<'_>,
     batch: &Batch,
     pairs: &[(usize, usize)],
-    rough: bool,
 ) -> Result<Option<Vec<Scatter>>> {
     let (shapes, columns, is_softmax) =
         (&source.shapes, source.columns(), matches!(batch.loss, Loss::Softmax(_)));
@@ -69,7 +68,7 @@ pub fn curvature(
         (Output::Curvatures, Product::Curvatures)
     };
     let decide = Decide::new(job, Framed::new(&batch.map, source.frame), shapes, batch.loss, output)?;
-    let tile = shapes.scatter(columns, columns, if rough { shapes.rough } else { shapes.exact });
+    let tile = shapes.scatter(columns, columns);
     let mut tiled = Tiled::triangles(job, tile, product, columns, batch.targets.len() * distinct);
     let params = &mut tiled.params;
     [params.value_quads, params.width, params.pairs, params.pair_count] =

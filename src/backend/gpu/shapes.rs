@@ -7,7 +7,7 @@ use crate::backend::Pass;
 /// With at most this many outputs a product is bound by reading X, and takes a narrow tile of plain arithmetic.
 pub const FEW_OUTPUTS: usize = 16;
 /// Up to this many models, keeping four at a time in registers beats two products.
-const REGISTER_MODELS: usize = 12;
+pub const REGISTER_MODELS: usize = 12;
 /// The workgroup memory that the largest tiles take: of plain arithmetic, and on matrix units.
 const PLAIN_BYTES: usize = 32 << 10;
 const UNITS_BYTES: usize = 44 << 10;
@@ -17,9 +17,9 @@ pub struct Shapes {
     threads: usize,
     edge: usize,
     workgroup_bytes: usize,
-    /// What a pass may use: for the products that decide its result, and for those that may be rough.
-    pub exact: Option<Units>,
-    pub rough: Option<Units>,
+    /// The matrix units, if any, for products that sum over columns and for those that sum over rows.
+    over_columns: Option<Units>,
+    over_rows: Option<Units>,
 }
 
 impl Shapes {
@@ -27,31 +27,22 @@ impl Shapes {
     pub fn new(Tiles { threads, edge, .. }: Tiles, workgroup_bytes: usize) -> Self {
         let fits = workgroup_bytes >= PLAIN_BYTES;
         let (threads, edge) = if fits { (threads, edge) } else { (threads.min(128), edge.min(64)) };
-        Self { threads, edge, workgroup_bytes, exact: None, rough: None }
+        Self { threads, edge, workgroup_bytes, over_columns: None, over_rows: None }
     }
 
-    /// With rough products on `units`, and exact ones too if those are faster than plain arithmetic.
-    pub fn with_units(self, units: Units, is_exact_faster: bool) -> Self {
-        let [exact, rough] = [true, false].map(|exact| Some(Units { exact, ..units }));
-        Self { exact: exact.filter(|_| is_exact_faster), rough, ..self }
+    pub fn with_units(self, over_columns: Option<Units>, over_rows: Option<Units>) -> Self {
+        Self { over_columns, over_rows, ..self }
     }
 
     /// Whether a pass over this many columns would use matrix units.
     pub fn takes_units(&self, pass: &Pass, columns: usize) -> bool {
         match pass {
-            Pass::Curvature { rough: true, .. } => self.scatter(columns, columns, self.rough).units.is_some(),
-            Pass::Scatter(_) | Pass::Curvature { .. } => {
-                self.scatter(columns, columns, self.exact).units.is_some()
-            }
+            Pass::Scatter(_) | Pass::Curvature { .. } => self.scatter(columns, columns).units.is_some(),
             Pass::Gradient(batch) | Pass::Evaluate { batch, .. } => {
-                self.exact.is_some() && batch.map.outputs() > REGISTER_MODELS
+                self.over_columns.is_some() && batch.map.outputs() > REGISTER_MODELS
             }
             _ => false,
         }
-    }
-
-    pub fn plain(self) -> Self {
-        Self { exact: None, rough: None, ..self }
     }
 
     /// The edge of the largest tile on `units`. Software drivers, whose blocks are small, take minutes to compile more.
@@ -66,9 +57,10 @@ impl Shapes {
     }
 
     /// For a product that sums over rows, with a result of this size.
-    pub fn scatter(&self, outputs: usize, columns: usize, units: Option<Units>) -> Tile {
+    pub fn scatter(&self, outputs: usize, columns: usize) -> Tile {
         let edge = |count: usize, least: usize, most: usize| count.next_power_of_two().clamp(least, most);
-        if let Some(units) = units.filter(|units| outputs > FEW_OUTPUTS && columns > 2 * units.side) {
+        if let Some(units) = self.over_rows.filter(|units| outputs > FEW_OUTPUTS && columns > 2 * units.side)
+        {
             let [height, width] = [outputs, columns].map(|n| edge(n, 4 * units.side, self.units_edge(units)));
             return Tile { step: 2 * units.side, ..self.on_units(units, height, width) };
         }
@@ -80,7 +72,7 @@ impl Shapes {
 
     /// For a product that sums over columns.
     pub fn project(&self, outputs: usize) -> Tile {
-        if let Some(units) = self.exact.filter(|_| outputs > FEW_OUTPUTS) {
+        if let Some(units) = self.over_columns.filter(|_| outputs > FEW_OUTPUTS) {
             let edge = self.units_edge(units);
             return self.on_units(units, edge, outputs.next_power_of_two().clamp(4 * units.side, edge));
         }
@@ -98,7 +90,7 @@ impl Shapes {
             let (threads, models) = (self.threads.min(128).max(team), if models == 1 { 1 } else { 4 });
             return Some(Kernel::Gradient { threads, team, models, subgroup: subgroup.min(team), link });
         }
-        let units = self.exact.filter(|&units| columns <= self.units_edge(units))?;
+        let units = self.over_columns.filter(|&units| columns <= self.units_edge(units))?;
         let columns = columns.next_multiple_of(2 * units.side);
         Some(Kernel::Batch { threads: 4 * units.subgroup, columns, step: 2 * units.side, units, link })
     }

@@ -23,11 +23,9 @@ fn kernels(shapes: Shapes, subgroup: usize) -> HashSet<Kernel> {
         all.insert(Kernel::Project { tile: shapes.project(size), output, link });
         all.extend([1, 5, 100].into_iter().filter_map(|models| shapes.fused(models, size, link, subgroup)));
         let product = [Product::Weightings, Product::Curvatures, Product::Chances][i % 3];
-        for units in [shapes.exact, shapes.rough] {
-            let tile = shapes.scatter(size, size, units);
-            all.insert(Kernel::Scatter { tile, product, diagonal: size <= tile.width });
-        }
-        for tile in [shapes.scatter(size, 4000, shapes.exact), shapes.scatter(4000, size, shapes.exact)] {
+        let tile = shapes.scatter(size, size);
+        all.insert(Kernel::Scatter { tile, product, diagonal: size <= tile.width });
+        for tile in [shapes.scatter(size, 4000), shapes.scatter(4000, size)] {
             all.insert(Kernel::Scatter { tile, product: Product::Residuals, diagonal: false });
         }
     }
@@ -84,9 +82,11 @@ fn kernels_with_subgroups_and_matrix_units_translate() {
     for (side, subgroup, bytes) in
         [(8, 8, 32 << 10), (16, 32, 48 << 10), (16, 64, 64 << 10), (16, 32, 32 << 10)]
     {
-        let shapes =
-            Shapes::new(Tiles::default(), bytes).with_units(Units { side, subgroup, exact: true }, true);
-        for kernel in kernels(shapes, subgroup).into_iter().filter(|kernel| kernel.name() != kernel.entry()) {
+        let units = |exact| Some(Units { side, subgroup, exact });
+        let on = |exact| {
+            kernels(Shapes::new(Tiles::default(), bytes).with_units(units(exact), units(exact)), subgroup)
+        };
+        for kernel in on(true).union(&on(false)).copied().filter(|kernel| kernel.name() != kernel.entry()) {
             translates(kernel, Capabilities::all(), hlsl::ShaderModel::V6_0, bytes);
         }
     }
@@ -94,8 +94,8 @@ fn kernels_with_subgroups_and_matrix_units_translate() {
 
 #[test]
 fn host_structs_match_the_shaders() {
-    let shapes = Shapes::new(Tiles::default(), 48 << 10)
-        .with_units(Units { side: 16, subgroup: 32, exact: true }, true);
+    let units = Some(Units { side: 16, subgroup: 32, exact: true });
+    let shapes = Shapes::new(Tiles::default(), 48 << 10).with_units(units, units);
     for kernel in kernels(shapes, 1) {
         let module = naga::front::wgsl::parse_str(&kernel.source()).unwrap();
         let reflect = |name: &str| {

@@ -95,6 +95,26 @@ pub fn label_bits(data: &RowData<'_>) -> u32 {
     data.n_classes.max(1).next_power_of_two().ilog2()
 }
 
+/// The host never reads these bytes again, so it need not fetch their cache lines first.
+fn write_past_cache(out: &mut wgpu::WriteOnly<'_, [u8]>, words: &[f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if let (to, (quads, [])) = (out.as_raw_element_ptr().cast::<f32>(), words.as_chunks::<4>())
+        && to.addr().get() % 16 == 0
+        && out.len() == 4 * words.len()
+    {
+        use std::arch::x86_64::{_mm_loadu_ps, _mm_sfence, _mm_stream_ps};
+        // SAFETY: every x86-64 has SSE, `to` is aligned and as long as `words`, and the fence completes the stores.
+        return unsafe {
+            quads
+                .iter()
+                .enumerate()
+                .for_each(|(i, quad)| _mm_stream_ps(to.as_ptr().add(4 * i), _mm_loadu_ps(quad.as_ptr())));
+            _mm_sfence()
+        };
+    }
+    out.copy_from_slice(bytemuck::cast_slice(words));
+}
+
 /// `fill` says whether its values are finite.
 fn send(
     job: &mut Job<'_>,
@@ -116,7 +136,7 @@ fn send(
         let convert = |words: &mut Vec<f32>, (mut out, block): (wgpu::WriteOnly<'_, [u8]>, Range<usize>)| {
             words.resize(out.len() / 4, 0.0);
             let good = fill(block, words);
-            out.copy_from_slice(bytemuck::cast_slice(words));
+            write_past_cache(&mut out, words);
             good
         };
         if !blocks.into_par_iter().map_init(Vec::new, convert).all(|good| good) {

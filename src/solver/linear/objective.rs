@@ -151,7 +151,8 @@ impl Objective {
         let (stride, rows) = (self.stride(), index * self.outputs()..(index + 1) * self.outputs());
         let (bias, coef) = (&pass.bias[rows.clone()], pass.coef.slice(s![rows, ..self.columns]));
         // Softmax residuals add up to 0 over the classes; what is left is rounding.
-        let excess = (self.outputs() > 1).then(|| (bias.iter().sum::<f64>(), coef.sum_axis(Axis(0)).to_vec()));
+        let excess =
+            (self.outputs() > 1).then(|| (bias.iter().sum::<f64>(), coef.sum_axis(Axis(0)).to_vec()));
         let mut gradient = vec![0.0; theta.len()];
         for_each_run(&mut gradient, stride, |k, out| {
             out[0] = bias[k];
@@ -269,7 +270,9 @@ pub(super) fn batch(models: &[(&Objective, &[f64])], origin: &[f64], weightings:
         let (objective, theta) = models[row / loss.width()];
         &theta[row % loss.width() * objective.stride()..][..objective.stride() - 1]
     };
-    for_each_run(flat_mut(&mut coef), origin.len(), |row, out| out[..output(row).len() - 1].copy_from_slice(&output(row)[1..]));
+    for_each_run(flat_mut(&mut coef), origin.len(), |row, out| {
+        out[..output(row).len() - 1].copy_from_slice(&output(row)[1..])
+    });
     let bias = (0..coef.nrows()).map(|row| output(row)[0]).collect();
     // Only the weightings in use travel: leave-one-out has as many as there are rows.
     let mut used: Vec<usize> = models.iter().map(|(objective, _)| objective.target.weighting).collect();

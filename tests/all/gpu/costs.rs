@@ -88,8 +88,12 @@ fn rows_beyond_the_budget_are_streamed() {
     assert!(bytes - sent() > budget as u64 / 2, "at least half of the budget holds rows");
 
     let view = map(2, 12, 100.0);
-    let request =
-        Request { pass: Pass::Scatter(weightings()), view: Some(view.clone().into()), precise: false };
+    let request = Request {
+        pass: Pass::Scatter(weightings()),
+        view: Some(view.clone().into()),
+        precise: false,
+        rough: false,
+    };
     let found = passes.materialised(view).unwrap().scatter(weightings()).unwrap();
     assert_same(
         Reply::Scatter(found),

@@ -85,13 +85,23 @@ fn views_and_kept_views_agree() {
         let passes = device.prepare(&problem.x, problem.rows()).unwrap();
         let kept = passes.materialised(view.clone()).unwrap();
         for pass in every_pass(6, 0.0) {
-            let viewed = Request { pass: pass.clone(), view: Some(Arc::new(view.clone())), precise: false };
+            let viewed = Request {
+                pass: pass.clone(),
+                view: Some(Arc::new(view.clone())),
+                precise: false,
+                rough: false,
+            };
             assert_agrees(&passes, &reference, &viewed);
             assert_same(kept.run(&pass.into()).unwrap(), reference.run(&viewed).unwrap());
         }
         let (second, pass) = (map(2, 6, 0.0), Pass::Scatter(weightings()));
         for precise in [false, true] {
-            let request = |map: Affine| Request { pass: pass.clone(), view: Some(Arc::new(map)), precise };
+            let request = |map: Affine| Request {
+                pass: pass.clone(),
+                view: Some(Arc::new(map)),
+                precise,
+                rough: false,
+            };
             let expected = reference.run(&request(second.after(&view))).unwrap();
             assert_same(kept.run(&request(second.clone())).unwrap(), expected);
         }

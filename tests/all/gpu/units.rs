@@ -38,18 +38,22 @@ fn sizes_round_every_tile_agree_with_no_help_from_plain_products() {
 }
 
 #[test]
-fn a_rough_curvature_is_that_of_slightly_rounded_rows() {
+fn rough_passes_are_those_of_slightly_rounded_factors() {
     let Some(device) = matrix_units() else { return };
-    let problem = Problem::new(700, 70);
-    let pass =
-        |rough| Pass::Curvature { batch: batch(Loss::Logistic, 2, 70, 100.0), pairs: vec![(0, 0)], rough };
-    let found = device.prepare(&problem.x, problem.rows()).unwrap().run(&pass(true).into()).unwrap();
-    assert_within(
-        found,
-        Reference::new(problem.x.view(), problem.rows()).run(&pass(false).into()).unwrap(),
-        3e-4,
-    );
-    assert!(ran(&device).contains(&"scatter_units") && !ran(&device).contains(&"scatter"));
+    for columns in [30, 70] {
+        let problem = Problem::new(700, columns);
+        let passes = device.prepare(&problem.x, problem.rows()).unwrap();
+        for pass in [
+            Pass::Curvature { batch: batch(Loss::Logistic, 2, columns, 100.0), pairs: vec![(0, 0)] },
+            Pass::Gradient(batch(Loss::Logistic, 20, columns, 100.0)),
+        ] {
+            let (exact, reference) = (Request::from(pass), Reference::new(problem.x.view(), problem.rows()));
+            let found = passes.run(&Request { rough: true, ..exact.clone() }).unwrap();
+            assert_ne!(found, passes.run(&exact).unwrap());
+            assert_within(found, reference.run(&exact).unwrap(), 7e-4);
+        }
+    }
+    assert!(!ran(&device).contains(&"scatter"));
 }
 
 #[test]
@@ -92,6 +96,15 @@ fn fits_keep_the_promise() {
     let cpu = Device::cpu();
     assert_close(&[objective(&device)], &[objective(&cpu)], 1e-6);
     assert!(variances(&device).iter().zip(variances(&cpu)).all(|(a, b)| (a / b - 1.0).abs() < 1e-4));
+    // Nearly equal columns make large coefficients that cancel, which rough passes cannot follow.
+    let mut close = x.clone();
+    close.column_mut(1).assign(&(&x.column(0) + &x.column(1) * (1e-3 * x[[0, 0]] / x[[0, 1]])));
+    for classifier in [LogisticRegression::new().c(1e6), LogisticRegression::new().tolerance(1e-2)] {
+        let [found, expected] =
+            [&device, &cpu].map(|on| classifier.fit(on, &close, &labels).unwrap().convergence());
+        let allowed = found.excess.unwrap().share.max(expected.excess.unwrap().share) + 2e-7;
+        assert_close(&[found.objective], &[expected.objective], allowed);
+    }
     assert!(ran(&device).contains(&"project_units") && ran(&device).contains(&"scatter_units"));
 }
 

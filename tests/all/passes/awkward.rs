@@ -35,7 +35,7 @@ fn dropped_rows_have_no_influence() {
     let mut passes = vec![Pass::Moments { weightings: fold(), skip_nan: false }, Pass::Scatter(fold())];
     for loss in [Loss::Logistic, Loss::SquaredHinge, Loss::Softmax(2)] {
         passes.push(Pass::Gradient(on_fold(loss)));
-        passes.push(Pass::Curvature { batch: on_fold(loss), pairs: vec![(0, 0)], rough: false });
+        passes.push(Pass::Curvature { batch: on_fold(loss), pairs: vec![(0, 0)] });
         passes.push(Pass::Evaluate { batch: on_fold(loss), keep_scores: false });
     }
     case.x.row_mut(held_out).fill(1e12);

@@ -74,12 +74,13 @@ pub fn tall(columns: usize, classes: u32) -> Vec<Case> {
         }),
         pass("power step, 16 vectors", 64.0, |p, _| gradient(p, Loss::Squares, 16)),
         pass("curvature", columns as f64 + 3.0, |p, _| {
-            let found = p.rough_curvature(Batch::new(Loss::Logistic, map(p, 1)), vec![(0, 0)])?;
+            let found = p.roughly(true).curvature(Batch::new(Loss::Logistic, map(p, 1)), vec![(0, 0)])?;
             Ok(found[0].matrix.diag().to_vec())
         }),
         pass("gradient, 1 model", 4.0, |p, _| gradient(p, Loss::Logistic, 1)),
         pass("gradient, 10 models", 40.0, |p, _| gradient(p, Loss::Logistic, 10)),
         pass("gradient, 100 models", 400.0, |p, _| gradient(p, Loss::Logistic, 100)),
+        pass("rough gradient of 100", 400.0, |p, _| gradient(&p.roughly(true), Loss::Logistic, 100)),
         pass("softmax gradient", 4.0 * f64::from(classes), |p, k| {
             gradient(p, Loss::Softmax(k as usize), k as usize)
         }),

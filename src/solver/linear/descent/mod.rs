@@ -158,15 +158,17 @@ impl<'a> Driver<'a> {
 
     fn gradients(&self, sampled: bool, models: &mut Group<'_, 'a>) -> Result<()> {
         let trials: Vec<_> = models.iter().map(|model| (&model.objective, &model.trial[..])).collect();
-        let (result, rates, rows) = self.on(sampled, models[0], |passes| {
+        let (result, rates, rows, rough) = self.on(sampled, models[0], |passes| {
             let rows = self.context.survey.rows.min(passes.rows() as f64);
-            (passes.gradient(self.context.batch(&trials)), passes.rates(), rows)
+            let (rates, outputs) = (passes.rates(), models.len() * models[0].objective.outputs());
+            let rough = outputs >= rates.rough_outputs && models.iter().all(|model| model.only_steers());
+            (passes.roughly(rough).gradient(self.context.batch(&trials)), rates, rows, rough)
         });
         // A task must outweigh its scheduling.
         let (result, count, grain) = (result?, models.len(), 1 + 512 / models[0].trial.len());
         models.par_iter_mut().enumerate().with_min_len(grain).for_each(|(index, model)| {
             let point = model.objective.point(std::mem::take(&mut model.trial), &result, index);
-            model.take_gradient(point, cost::pass(&model.objective, rows, rates, count));
+            model.take_gradient(point, cost::pass(&model.objective, rows, rates, count), rough);
         });
         self.context.passes.watch().outcome()
     }
@@ -243,9 +245,10 @@ impl<'a> Driver<'a> {
         for part in shared.chunks_mut(at_once) {
             let points: Vec<_> =
                 part.iter().map(|same| (&same[0].objective, &same[0].point.theta[..])).collect();
-            let scatters = self.on(sampled, part[0][0], |passes| match part[0][0].grade {
-                Grade::Double => passes.curvature(context.batch(&points), pairs.clone()),
-                _ => passes.rough_curvature(context.batch(&points), pairs.clone()),
+            let scatters = self.on(sampled, part[0][0], |passes| {
+                passes
+                    .roughly(part[0][0].grade != Grade::Double)
+                    .curvature(context.batch(&points), pairs.clone())
             })?;
             // A Hessian, its factor, and the copy that a proximal step factors.
             expect_room(24.0 * part.iter().flatten().map(|model| model.rung().entries).sum::<f64>())?;

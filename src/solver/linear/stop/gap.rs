@@ -133,12 +133,18 @@ impl Gauge {
 
     /// The intercepts' gains, and each parameter's at the worse end of its slope's range. Also the steepest slope over
     /// its lasso, if that exceeds 1.
-    fn sum(&self, objective: &Objective, point: &Point, gain: impl Fn(&Parameter, f64, f64) -> f64 + Sync) -> (f64, f64) {
+    fn sum(
+        &self,
+        objective: &Objective,
+        point: &Point,
+        gain: impl Fn(&Parameter, f64, f64) -> f64 + Sync,
+    ) -> (f64, f64) {
         let outputs = self.outputs(objective, point);
         let of_output = |k: usize| {
             let Output { theta, gradient, multiplier, curvature, .. } = outputs[k];
             let left = (gradient[0] - multiplier).abs();
-            let (mut total, mut steepest) = ((0.5 * left * left / curvature).min(LONGEST_MOVE * left), 1.0_f64);
+            let (mut total, mut steepest) =
+                ((0.5 * left * left / curvature).min(LONGEST_MOVE * left), 1.0_f64);
             for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
                 let (slope, range) = (slope - multiplier * p.normal, left * p.tilt);
                 if p.lasso == 0.0 {

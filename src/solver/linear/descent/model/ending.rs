@@ -62,7 +62,13 @@ impl Descent<'_> {
             return Err(self.prepare_examination(step));
         }
         let clues = self.clues(step);
+        let is_near = step.decrement <= 4.0 * goal || self.iterations >= self.problem.most_iterations;
         match self.referee.rule(&self.objective, &self.point, 0.0, clues) {
+            // A rough point proves nothing, and must not be the last.
+            ruling if self.is_rough && (is_near || !matches!(ruling, Ruling::GoOn)) => {
+                self.shuns_rough = true;
+                return Err(self.restart());
+            }
             // A short step leaves coefficients just short of zero.
             Ruling::Over(_) if self.pace.was_short && !self.objective.is_smooth() => {}
             // With no exact Hessian, rows far down a tail only show by where a second descent leaves them.

@@ -18,6 +18,8 @@ use crate::vector::difference;
 
 /// A sample is not worth more steps than this.
 const MOST_SAMPLE_STEPS: usize = 60;
+/// A step that should gain this share of the objective is long beside the errors of a rough gradient.
+const LONG_STEP: f64 = 1e-4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Need {
@@ -69,6 +71,9 @@ pub(super) struct Descent<'a> {
     examine_below: f64,
     /// The parameters at the last examination.
     examined: Vec<f64>,
+    /// Whether `point` came from a rough pass, and whether such passes have misled it.
+    is_rough: bool,
+    shuns_rough: bool,
     /// Whether a slow SVC stops early, to be solved near its margin.
     hands_over: bool,
 }
@@ -107,6 +112,8 @@ impl<'a> Descent<'a> {
             proof_below: f64::INFINITY,
             examine_below: if objective.unpenalised && !problem.is_loose() { ending::SETTLED } else { 0.0 },
             examined: Vec::new(),
+            is_rough: false,
+            shuns_rough: objective.unpenalised || !objective.is_smooth(),
             hands_over: hands_over && objective.has_margin(),
             objective,
         }
@@ -172,14 +179,24 @@ impl<'a> Descent<'a> {
         Need::Nothing
     }
 
+    /// Whether the gradient that it needs may be rough, since the end is still far.
+    pub fn only_steers(&self) -> bool {
+        let is_far = match &self.task {
+            Task::Start => self.unmoved && self.point.theta.is_empty(),
+            Task::Line(line) => line.step.decrement > LONG_STEP * self.point.value,
+            Task::Proof(..) => false,
+        };
+        is_far && self.grade == Grade::Single && !self.shuns_rough
+    }
+
     /// Takes the result of a gradient pass that cost `cost`.
-    pub fn take_gradient(&mut self, new: Point, cost: f64) {
+    pub fn take_gradient(&mut self, new: Point, cost: f64, is_rough: bool) {
         let is_worse = |start: f64| new.value.is_nan() || new.value > start * (1.0 + 1e-5);
         self.need = match std::mem::replace(&mut self.task, Task::Start) {
             Task::Proof(proof, best, rounds) => self.prove(proof, new, best, rounds),
             Task::Line(line) => {
                 self.pace.pay_for_pass(cost);
-                self.search(line, new)
+                self.search(line, new, is_rough)
             }
             // The start misled, as when the sample lacks an outlier.
             Task::Start if !self.unmoved && is_worse(self.objective.cold_value()) => {
@@ -188,7 +205,7 @@ impl<'a> Descent<'a> {
             }
             Task::Start => {
                 self.pace.pay_for_pass(cost);
-                self.point = new;
+                (self.point, self.is_rough) = (new, is_rough);
                 self.plan()
             }
         };
@@ -211,7 +228,12 @@ impl<'a> Descent<'a> {
         self.need = if self.metric.is_some() { self.plan() } else { self.recover() };
     }
 
-    fn search(&mut self, mut line: Line, new: Point) -> Need {
+    fn search(&mut self, mut line: Line, new: Point, is_rough: bool) -> Need {
+        // Where coefficients cancel, rounding them moves the objective more than a step does.
+        if (self.is_rough || is_rough) && line.failures > 1 {
+            self.shuns_rough = true;
+            return self.restart();
+        }
         let is_stuck = self.pace.is_idle() || line.failures > 2;
         if is_stuck && self.grade == Grade::Double && self.rung().is_exact() && self.sample_rows.is_none() {
             let clues = self.clues(&line.step);
@@ -240,6 +262,7 @@ impl<'a> Descent<'a> {
                 self.history.push(step, change);
                 self.history.keep(if self.rung().form == Form::ClassRows { 10 } else { usize::MAX });
                 (self.point, self.unmoved, self.iterations) = (new, false, self.iterations + 1);
+                self.is_rough = is_rough;
                 self.pace.note_fall(self.objective.balance(&mut self.point) - line.change, length);
                 if !self.objective.is_smooth() && self.rung().form.is_dense() {
                     let raised = (self.damping * (1.0 / length).min(100.0)).clamp(1e-7, 1e3);
