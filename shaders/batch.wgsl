@@ -3,6 +3,7 @@
 // A subgroup owns SIDE models, whose coefficients and gradients stay in its registers. The workgroup stages STEP rows
 // and fetches the next. For each SIDE rows a subgroup forms the decision values, passes them through its own corner
 // of workgroup memory to apply the loss, and adds the residuals' product with the same rows.
+// Only a workgroup's barrier orders that memory.
 // For each subgroup's models it writes the gradients by rows, the losses, and the summed residuals.
 
 struct Params {
@@ -57,10 +58,10 @@ fn batch(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin(n
             let line = first_line + i * SIDE / SHARE;
             put_right(right, line, quad, coefficients[packed + line * QUADS + j * SIDE_QUADS + quad]);
         }
-        subgroupBarrier();
+        workgroupBarrier();
         c[j] = coopLoad<Right>(&halves[right], RIGHT_PITCH);
         c_low[j] = coopLoad<Right>(&halves[right + LOW_RIGHT], RIGHT_PITCH);
-        subgroupBarrier();
+        workgroupBarrier();
     }
 
     var g: array<Sums, BLOCKS>;
@@ -84,15 +85,16 @@ fn batch(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin(n
                 z = add_product(z, coopLoadT<Left>(&halves[at], PITCH), coopLoadT<Left>(&halves[at + LOW_X], PITCH), c[j], c_low[j]);
             }
             coopStoreT(z, &stage[sums], SUMS_PITCH);
-            subgroupBarrier();
+            workgroupBarrier();
             for (var i = 0u; i < SHARE; i++) {
                 let line = first_line + i * SIDE / SHARE;
                 let found = link(take(sums + line * SUMS_PITCH + quad) * factor + bias, infos[i], targets);
-                loss += found.loss;
+                // The host takes a loss below 0 to mean that f16 could not hold a residual.
+                loss += select(found.loss, vec4f(-3e38), overflows(found.residual * params.residual_gain));
                 residuals += found.residual;
                 put_right(right, line, quad, found.residual * params.residual_gain);
             }
-            subgroupBarrier();
+            workgroupBarrier();
             let r = coopLoadT<Right>(&halves[right], RIGHT_PITCH);
             let r_low = coopLoadT<Right>(&halves[right + LOW_RIGHT], RIGHT_PITCH);
             for (var j = 0u; j < BLOCKS; j++) {

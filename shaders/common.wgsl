@@ -105,6 +105,11 @@ fn expect_finite(value: f32) {
     }
 }
 
+// Whether f16 cannot hold a value. A driver may then give its largest number and not infinity.
+fn overflows(value: vec4f) -> vec4<bool> {
+    return abs(value) > vec4f(65000.0);
+}
+
 // The rows that a workgroup sums.
 fn run_of(group: vec3u) -> vec2u {
     let start = piece.first_row + group.y * piece.run;

@@ -8,8 +8,9 @@ const WEIGHTINGS = 1u;
 const CURVATURES = 2u;
 const CHANCES = 3u;
 
-// The workgroup fetches the next STEP rows while it multiplies. It writes the tile by rows; then, for A's columns,
-// Σ s·a and the Σ s·a² that the host checks the diagonal from matrix units by; then Σ s.
+// The workgroup fetches the next STEP rows while it multiplies. It writes the tile by rows; then two sums for each of
+// A's columns; then Σ s. The first sum is Σ s·a. The host checks matrix units by the second: Σ s·a² by plain arithmetic,
+// or the number of residuals that overflow.
 
 struct Params {
     // Tiles per set, and per row of a rectangle.
@@ -130,6 +131,7 @@ fn scatter(invocation: Invocation, @builtin(workgroup_id) group: vec3u, @builtin
             let value = a[i] * (s[i] * gains.x);
             if PRODUCT == RESIDUALS {
                 sums += value;
+                squares += select(vec4f(overflows(value)), vec4f(), SIDE == 0);
             } else {
                 sums += rounded(value) * s[i];
                 squares += select(value * value, vec4f(), SIDE == 0);

@@ -252,8 +252,7 @@ impl Device {
         self.check(x)?;
         let host = self.host.for_call();
         let on_cpu = |cpu| Passes::new(Box::new(cpu), host.clone());
-        let nothing_to_check = rows.labels.is_none() && rows.weights.is_none() && rows.groups.is_none();
-        if nothing_to_check
+        if rows.is_plain()
             && matches!(self.place, Place::Cpu | Place::Auto)
             && x.dim().0 * x.dim().1 <= 1 << 16
         {

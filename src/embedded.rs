@@ -82,6 +82,11 @@ impl BufferMatrix {
         };
         expect_count("rows of the output", x.rows, out.rows)?;
         expect_count("columns of the output", columns, out.columns)?;
+        if x.is_overtaken_by(&out) {
+            let problem =
+                "where it overlaps X, it must have X's pitch and each of its rows must keep to that row of X";
+            return Err(Error::parameter("the output's offset", out.offset, problem));
+        }
         let host = device.host().for_call();
         host.watch.announce("project", true)?;
         host.install(|| context.project_into((device.settings(), &host), (x, &out), (map, prediction)))

@@ -5,13 +5,17 @@
 
 use std::sync::{Arc, OnceLock};
 
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, s};
 
 use super::cpu::Cpu;
 use super::gpu::{Context, Feed, Gpu, Matrix, Region, Settings};
 use super::*;
 use crate::error::Error;
-use crate::real::{Real, View};
+use crate::parts::steps;
+use crate::real::{Real, View, zeros};
+
+/// Rows fetched from a buffer at a time. Their list must fit the least memory budget.
+const FETCHED_ROWS: usize = 1 << 14;
 
 /// What the rows of a call and all its copies share.
 struct Call {
@@ -159,7 +163,13 @@ impl<'a> Hybrid<'a> {
         Ok(match &self.lineage {
             Lineage::Fed(Feed::Host(x)) => Box::new(Cpu::lent(*x, data, host)),
             Lineage::Fed(Feed::Buffer(_)) => {
-                Box::new(Cpu::owning(self.gpu.fetch(&Vec::from_iter(0..self.gpu.dim().0))?, data, host))
+                let (rows, columns) = self.gpu.dim();
+                let mut x = zeros::<f32>(rows, columns)?;
+                for block in steps(0..rows, FETCHED_ROWS) {
+                    x.slice_mut(s![block.clone(), ..])
+                        .assign(&f32::unwrap(self.gpu.fetch(&Vec::from_iter(block))?));
+                }
+                Box::new(Cpu::owning(Values::F32(x), data, host))
             }
             Lineage::Mapped(parent, view) => Box::new(Viewed(parent.twin()?, view.clone())),
             Lineage::Selected(parent, columns) => parent.twin()?.select(columns)?.ok_or_else(unavailable)?,

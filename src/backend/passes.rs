@@ -30,9 +30,9 @@ pub struct Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} pass{} on {}", self.passes, if self.passes == 1 { "" } else { "es" }, self.device)?;
-        if let (Some(on_gpu), Some(on_cpu)) =
-            (self.passes_by_device.get("gpu"), self.passes_by_device.get("cpu"))
-        {
+        let [on_gpu, on_cpu] =
+            ["gpu", "cpu"].map(|name| self.passes_by_device.get(name).copied().unwrap_or(0));
+        if on_cpu > 0 && (on_gpu > 0 || self.device.starts_with("gpu")) {
             write!(f, " (with samples, {on_gpu} on the GPU and {on_cpu} on the CPU)")?;
         }
         self.moved_to_cpu.iter().try_for_each(|why| write!(f, " (moved to the CPU: {why})"))

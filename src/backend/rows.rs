@@ -43,6 +43,11 @@ impl<'a> RowData<'a> {
         Self { labels: Some(labels), n_classes, ..Self::default() }
     }
 
+    /// Whether every row has class 0, weight 1 and group 0, for lack of any data.
+    pub(crate) fn is_plain(&self) -> bool {
+        self.labels.is_none() && self.weights.is_none() && self.groups.is_none()
+    }
+
     /// The data of some of the rows.
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self {
@@ -146,7 +151,7 @@ impl<'a> RowData<'a> {
         let shape = (self.n_groups.max(1), self.n_classes.max(1));
         let tally = |range: Range<usize>| {
             let mut cells = vec![(0, 0.0); shape.0 * shape.1];
-            if let (None, None, None) = (self.labels, self.weights, self.groups) {
+            if self.is_plain() {
                 cells[0] = (range.len() as u64, range.len() as f64);
                 return cells;
             }

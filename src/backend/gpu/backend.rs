@@ -121,6 +121,13 @@ impl<'a> Gpu<'a> {
         )
     }
 
+    /// X may fit where its weights and classes then do not. All are streamed together in that case.
+    fn lacks_room_for_row_data(&self) -> bool {
+        self.feed.is_some()
+            && !self.data.get().is_plain()
+            && self.row_buffers.get(&self.matrix, &self.space).is_err()
+    }
+
     /// Runs `pass` as one job. If the driver's subgroups fail it, it runs again without them, as will all later ones.
     pub(super) fn job<T: Send>(
         &self,
@@ -142,7 +149,8 @@ impl<'a> Gpu<'a> {
                 let source = Source {
                     matrix: &self.matrix,
                     sender: self.feed.as_ref().map(|feed| feed.sender(&mut job, stored, keeps_nan)),
-                    bypasses: reading.bypass.is_some(),
+                    bypasses: reading.bypass.is_some()
+                        || (reading.weighted && self.lacks_room_for_row_data()),
                     data: self.data.get(),
                     row_buffers: reading.weighted.then_some(&*self.row_buffers),
                     view,
@@ -195,26 +203,32 @@ impl<'a> Gpu<'a> {
         let Workspace { context, settings, .. } = &*self.space;
         let is_exact_faster =
             settings.matrix_units()? == MatrixUnits::On || context.adapter().is_for_data_centres();
-        let with = |units: Units| {
+        let with = |units: &dyn Fn(bool) -> Option<Units>| {
             let [over_columns, over_rows] =
-                rough.map(|rough| (rough || is_exact_faster).then_some(Units { exact: !rough, ..units }));
-            self.plain().with_units(over_columns, over_rows)
+                rough.map(|rough| (rough || is_exact_faster).then(|| units(!rough)).flatten());
+            Some(self.plain().with_units(over_columns, over_rows)).filter(&gains)
         };
-        if !(self.wants_units()? && gains(&with(context.claimed_units[0]))) {
+        if !self.wants_units()? || with(&|exact| Some(Units { exact, ..context.claimed_units[0] })).is_none()
+        {
             return Ok(None);
         }
-        // Both are found outside their locks: a thread that waits for parallel work may start another pass.
-        let tried = context.tried_units.get().copied().unwrap_or_else(|| {
-            let passed = context.claimed_units.iter().copied().find(|&units| self.passes_trial(units));
-            *context.tried_units.get_or_init(|| passed)
-        });
-        let Some(units) = tried else { return Ok(None) };
+        let Some(shapes) = with(&|exact| self.tried_units(exact)) else { return Ok(None) };
+        // Found outside the lock: a thread that waits for parallel work may start another pass.
         if self.matrix.fits_halves.get().is_none() {
             let fits = self.space.with_scratch(|_| Ok(self.matrix.is_whole(&self.space)))?
                 && self.job(Reading::default(), moments::fits_halves)?;
             self.matrix.fits_halves.get_or_init(|| fits);
         }
-        Ok((self.matrix.fits_halves.get() == Some(&true)).then(|| with(units)))
+        Ok((self.matrix.fits_halves.get() == Some(&true)).then_some(shapes))
+    }
+
+    fn tried_units(&self, exact: bool) -> Option<Units> {
+        let (context, known) = (&self.space.context, &self.space.context.tried_units[usize::from(exact)]);
+        known.get().copied().unwrap_or_else(|| {
+            let mut claimed = context.claimed_units.iter().map(|&units| Units { exact, ..units });
+            let passed = claimed.find(|&units| self.passes_trial(units));
+            *known.get_or_init(|| passed)
+        })
     }
 
     /// Matrix units are experimental in wgpu, so each kernel must first get a small problem right.
@@ -225,7 +239,8 @@ impl<'a> Gpu<'a> {
         trial.passes().into_par_iter().all(|pass| {
             let gpu = Gpu::new(&self.space.context, &settings, (Feed::Host(trial.x()), trial.data()), None);
             let reading = Reading { shapes: Some(shapes), weighted: true, ..Reading::default() };
-            gpu.and_then(|gpu| gpu.sum_by(&pass, reading)).is_ok_and(|reply| trial.accepts(pass, reply))
+            gpu.and_then(|gpu| gpu.sum_by(&pass, reading))
+                .is_ok_and(|reply| trial.accepts(pass, reply, units.exact))
         })
     }
 

@@ -12,13 +12,12 @@ use super::failure::{failure, lock, lost, unwound};
 use super::kernel::{Kernel, Link, Units};
 use super::scratch::{Mapping, Scratch};
 use super::settings::{Adapter, Settings};
+use super::shapes::Shapes;
 use crate::error::{Error, Result};
 
 /// What the kernels on matrix units need.
-const UNITS: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
-    .union(Features::SHADER_F16)
-    .union(Features::SUBGROUP)
-    .union(Features::SUBGROUP_BARRIER);
+const UNITS: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 /// Beyond this percentage of the memory that a driver offers, allocations fail. Some drivers would swap instead.
 const MEMORY_THRESHOLD: u8 = 90;
@@ -45,9 +44,10 @@ pub(crate) struct Context {
     pub(super) subgroup: usize,
     /// Set once subgroups have turned out not to be full.
     pub(super) distrusts_subgroups: AtomicBool,
-    /// The shapes that the matrix units may have, and the one that has passed its trial.
+    /// The shapes that the matrix units may have, and the one that has passed its trial: for rough products, and
+    /// for exact ones.
     pub(super) claimed_units: Vec<Units>,
-    pub(super) tried_units: OnceLock<Option<Units>>,
+    pub(super) tried_units: [OnceLock<Option<Units>>; 2],
     /// The memory that a call may use where none is set.
     pub(super) budget: Option<usize>,
     /// Scratch space that finished calls left behind.
@@ -86,7 +86,7 @@ fn all_adapters() -> Vec<wgpu::Adapter> {
 
 /// Square products of `f16` with `f32` sums, in each size of subgroup that a driver may choose.
 ///
-/// Only on Vulkan: the kernels find overflow by its infinities, which Metal's fast math need not keep.
+/// Only on Vulkan: Metal's take `f32`, and DX12 has none.
 fn units_of(adapter: &wgpu::Adapter) -> Vec<Units> {
     use wgpu::CooperativeScalarType::{F16, F32};
     let info = adapter.get_info();
@@ -142,12 +142,16 @@ impl Context {
 
     fn new(device: wgpu::Device, queue: wgpu::Queue, adapter: Option<&wgpu::Adapter>) -> Self {
         let (info, features) = (device.adapter_info(), device.features());
-        let claimed_units = adapter.filter(|_| features.contains(UNITS)).map(units_of).unwrap_or_default();
+        let mut claimed_units =
+            adapter.filter(|_| features.contains(UNITS)).map(units_of).unwrap_or_default();
+        claimed_units.retain(|&units| {
+            Shapes::can_use(units, device.limits().max_compute_workgroup_storage_size as usize)
+        });
         Self {
             limits: device.limits(),
             subgroup: if features.contains(Features::SUBGROUP) { info.subgroup_min_size as usize } else { 1 },
             distrusts_subgroups: AtomicBool::new(false),
-            tried_units: OnceLock::new(),
+            tried_units: Default::default(),
             budget: adapter
                 .and_then(|adapter| default_budget(info.backend, adapter.limits().max_buffer_size)),
             adapter: describe(info, !claimed_units.is_empty()),

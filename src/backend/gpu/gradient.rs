@@ -3,6 +3,7 @@
 
 use std::sync::atomic::Ordering;
 
+use ndarray::aview1;
 use rayon::prelude::*;
 
 use super::basis::gains;
@@ -18,7 +19,7 @@ use super::tables::{Tables, link_of};
 use super::walk::Source;
 use crate::backend::{Batch, Gradient, Loss};
 use crate::error::Result;
-use crate::real::flat_mut;
+use crate::real::{all_finite, flat_mut};
 
 /// Matrix units see residuals times a gain, and carry them well from a mean loss per row on: for a classifier, whose
 /// residuals are at most about a weight, and for a power step, whose scores can be large.
@@ -42,7 +43,10 @@ pub fn gradient(job: &mut Job<'_>, source: &Source<'_>, batch: &Batch) -> Result
     }
     if kernels.iter().any(|kernel| kernel.is_on_units()) {
         let least = range.1 * source.matrix.rows as f64;
-        if !(sums.loss.iter().all(|&loss| loss >= least) && crate::real::all_finite(sums.coef.view())) {
+        if !(sums.loss.iter().all(|&loss| loss >= least)
+            && all_finite(sums.coef.view())
+            && all_finite(aview1(&sums.bias)))
+        {
             return Ok(None);
         }
     }
@@ -178,7 +182,8 @@ fn two_products(
     job.finish(|totals| {
         for_each_output(sums, |output, row, bias| {
             tiled.row(totals, 0, output, row);
-            *bias = tiled.sums(totals, 0, output)[0];
+            let [sum, overflows] = tiled.sums(totals, 0, output);
+            *bias = if overflows == 0.0 { sum } else { f64::NAN };
         });
         sums.loss = decide.losses(totals);
         Ok(())

@@ -10,7 +10,7 @@ pub const QUAD: usize = 16;
 pub const ROW: usize = 8;
 
 /// Large enough that the gap between two dispatches is a few percent of one.
-const CHUNK: usize = (2 << 30) - (1 << 20);
+const CHUNK: usize = 512 << 20;
 /// Small enough to be filled while the one before it is copied, from the first millisecond.
 pub const STAGING: usize = 16 << 20;
 

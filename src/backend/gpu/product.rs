@@ -98,7 +98,7 @@ impl Tiled {
         out.iter_mut().for_each(|value| *value *= self.unit);
     }
 
-    /// Σ s·aᵢ, and Σ s·aᵢ² by plain arithmetic.
+    /// Σ s·aᵢ, and the sum that checks matrix units.
     pub fn sums(&self, totals: Totals<'_>, set: usize, i: usize) -> [f64; 2] {
         let Tile { height, width, .. } = self.tile;
         let unit = 1.0 / f64::from(self.params.a_gain);

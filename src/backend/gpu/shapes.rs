@@ -8,9 +8,9 @@ use crate::backend::Pass;
 pub const FEW_OUTPUTS: usize = 16;
 /// Up to this many models, keeping four at a time in registers beats two products.
 pub const REGISTER_MODELS: usize = 12;
-/// The workgroup memory that the largest tiles take: of plain arithmetic, and on matrix units.
+/// The workgroup memory that the largest tiles take: of plain arithmetic, and on matrix units for each value of a block.
 const PLAIN_BYTES: usize = 32 << 10;
-const UNITS_BYTES: usize = 44 << 10;
+const UNITS_BYTES: usize = 176;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shapes {
@@ -23,6 +23,11 @@ pub struct Shapes {
 }
 
 impl Shapes {
+    /// Whether the smallest tiles on `units` fit.
+    pub fn can_use(units: Units, workgroup_bytes: usize) -> bool {
+        workgroup_bytes >= 128 * units.side.pow(2)
+    }
+
     /// Plain arithmetic in these tiles, or the largest that fit.
     pub fn new(Tiles { threads, edge, .. }: Tiles, workgroup_bytes: usize) -> Self {
         let fits = workgroup_bytes >= PLAIN_BYTES;
@@ -45,14 +50,14 @@ impl Shapes {
         }
     }
 
-    /// The edge of the largest tile on `units`. Software drivers, whose blocks are small, take minutes to compile more.
+    /// The edge of the largest tile on `units`.
     pub fn units_edge(&self, units: Units) -> usize {
-        units.side * if units.side >= 16 && self.workgroup_bytes >= UNITS_BYTES { 8 } else { 4 }
+        units.side * if self.workgroup_bytes >= UNITS_BYTES * units.side.pow(2) { 8 } else { 4 }
     }
 
     fn on_units(&self, units: Units, height: usize, width: usize) -> Tile {
         let subgroups = if height.min(width) >= 8 * units.side { 8 } else { 4 };
-        let threads = (subgroups * units.subgroup).min(256);
+        let threads = (subgroups * units.subgroup).min(2 * height);
         Tile { threads, height, width, step: (16 * threads / height).max(2 * units.side), units: Some(units) }
     }
 

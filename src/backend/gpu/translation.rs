@@ -80,7 +80,7 @@ fn plain_kernels_need_only_core_wgsl_and_the_memory_that_they_are_given() {
 #[test]
 fn kernels_with_subgroups_and_matrix_units_translate() {
     for (side, subgroup, bytes) in
-        [(8, 8, 32 << 10), (16, 32, 48 << 10), (16, 64, 64 << 10), (16, 32, 32 << 10)]
+        [(8, 8, 32 << 10), (16, 32, 48 << 10), (16, 64, 64 << 10), (16, 32, 32 << 10), (16, 64, 32 << 10)]
     {
         let units = |exact| Some(Units { side, subgroup, exact });
         let on = |exact| {

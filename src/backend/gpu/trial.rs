@@ -6,10 +6,11 @@ use crate::backend::rows::uniform;
 use crate::backend::{Affine, Backend, Batch, Loss, Pass, Reference, Reply, RowData, Weighting};
 use crate::real::View;
 
-/// Two runs of rows, the second ragged.
+/// Several steps of rows, the last ragged.
 const ROWS: usize = 75;
 /// Far below what one product of `f16` gives, and far above the errors of `f32`.
-const TOLERANCE: f64 = 1e-5;
+const EXACT_TOLERANCE: f64 = 1e-5;
+const ROUGH_TOLERANCE: f64 = 3e-3;
 
 pub struct Trial {
     x: Array2<f32>,
@@ -49,7 +50,7 @@ impl Trial {
         ]
     }
 
-    pub fn accepts(&self, pass: Pass, reply: Option<Reply>) -> bool {
+    pub fn accepts(&self, pass: Pass, reply: Option<Reply>, exact: bool) -> bool {
         let values = |reply: Option<Reply>| match reply {
             Some(Reply::Scatter(mut all)) => all.pop().map(|scatter| scatter.matrix),
             Some(Reply::Gradient(gradient)) => Some(gradient.coef),
@@ -57,7 +58,8 @@ impl Trial {
         };
         let expected = Reference::new(self.x.view(), self.data()).run(&pass.into()).ok();
         values(reply).zip(values(expected)).is_some_and(|(found, expected)| {
-            let limit = TOLERANCE * expected.fold(0.0, |most: f64, v| most.max(v.abs()));
+            let limit = if exact { EXACT_TOLERANCE } else { ROUGH_TOLERANCE }
+                * expected.fold(0.0, |most: f64, v| most.max(v.abs()));
             found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= limit)
         })
     }

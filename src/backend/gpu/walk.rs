@@ -76,8 +76,7 @@ impl Source<'_> {
         let (Self { matrix, data, .. }, space, layout) = (self, job.space, &self.matrix.layout);
         let (chunks, filled) =
             if self.bypasses { (&[][..], true) } else { (matrix.chunks(space), matrix.is_filled()) };
-        let has_data = data.labels.is_some() || data.weights.is_some() || data.groups.is_some();
-        let row_buffers = self.row_buffers.filter(|_| has_data);
+        let row_buffers = self.row_buffers.filter(|_| !data.is_plain());
         let resident_data =
             row_buffers.filter(|_| !self.bypasses).map_or(Ok(&[][..]), |all| all.get(matrix, space))?;
         let data_filled = row_buffers.is_some_and(|buffers| buffers.filled.load(Ordering::Acquire));

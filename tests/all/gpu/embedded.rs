@@ -120,6 +120,17 @@ fn a_buffer_that_does_not_suit_is_named() {
     assert!(matches!(Pca::new(2).fit(&other, &x), Err(Error::Gpu(_))));
     let pca = Pca::new(2).fit(&device, &x).unwrap();
     assert!(pca.transform_into(&device, &x, &x).unwrap_err().to_string().contains("columns of the output"));
+    let inside = |offset, pitch| {
+        pca.transform_into(&device, &x, &BufferMatrix::new(&buffer, 500, 2).offset(offset).pitch(pitch))
+    };
+    assert!(
+        [inside(20, 8), inside(4, 28)].iter().all(|found| found
+            .as_ref()
+            .unwrap_err()
+            .to_string()
+            .contains("overlaps"))
+    );
+    inside(36, 28).unwrap();
     rows[[400, 3]] = f32::NAN;
     let (x, out) = (in_buffer(&owner, &rows).1, BufferMatrix::new(&buffer, 500, 2));
     let named = Error::NonFinite { row: 400, column: 3 };

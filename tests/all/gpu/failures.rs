@@ -51,6 +51,12 @@ fn a_failed_allocation_streams_or_is_an_error_or_a_reported_move() {
         outcomes.push((passes.report().moved_to_cpu.is_some(), device.counters().uploads));
     }
     assert_eq!(outcomes, [(true, 0), (true, 0), (false, 2), (false, 1)]);
+    // X fits, and its weights and classes do not.
+    let narrow = Problem::new(40_000, 4);
+    let tight = gpu().unwrap().with_buffer_limit(30_000).with_fault(Fault::Capacity(1_100_000));
+    let passes = tight.prepare(&narrow.x, narrow.rows()).unwrap();
+    (0..2).for_each(|_| assert_agrees(&passes, &Reference::new(narrow.x.view(), narrow.rows()), &request));
+    assert_eq!(tight.counters().uploads, 2);
     let failing = device.clone().with_fault(Fault::Capacity(0)).prepare(&problem.x, problem.rows()).unwrap();
     assert!(gpu_error(failing.run(&request)).contains("Out of Memory"));
 

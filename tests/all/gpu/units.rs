@@ -13,7 +13,7 @@ fn ran(device: &Device) -> Vec<&'static str> {
 #[test]
 fn sizes_round_every_tile_agree_with_no_help_from_plain_products() {
     let Some(device) = matrix_units() else { return };
-    for (rows, columns) in [(15, 33), (257, 64), (97, 65), (1031, 131)] {
+    for (rows, columns) in [(15, 17), (257, 33), (97, 65), (1031, 131)] {
         let problem = Problem::new(rows, columns);
         problem.check(&device, &problem.x);
         problem.check(&device.clone().with_buffer_limit(20_000), &problem.x);
@@ -76,6 +76,14 @@ fn what_f16_cannot_carry_takes_the_plain_kernels() {
         let scatter =
             |device: &Device| device.prepare(&problem.x, problem.rows()).unwrap().scatter(weightings());
         assert_eq!(scatter(&device), scatter(&device.clone().with_matrix_units(MatrixUnits::Off)));
+    }
+    for columns in [30, 140] {
+        let (Some(device), problem) = (matrix_units(), Problem::new(400, columns)) else { return };
+        let mut heavy = batch(Loss::Logistic, 20, columns, 100.0);
+        heavy.targets[7].positive_weight = 3000.0;
+        let gradient =
+            |device: &Device| device.prepare(&problem.x, problem.rows()).unwrap().gradient(heavy.clone());
+        assert_eq!(gradient(&device), gradient(&device.clone().with_matrix_units(MatrixUnits::Off)));
     }
     // Every row lies far on its own side, so every residual is below the least `f16`.
     let (Some(device), problem) = (matrix_units(), Problem::new(400, 30)) else { return };
