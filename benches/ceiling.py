@@ -1,7 +1,7 @@
-"""How much faster than the CPU path an infinitely fast GPU would make each fit. Linux only, and it needs no card.
+"""How much faster than the CPU path an infinitely fast GPU would make each fit. Linux only.
 
-A software adapter computes on threads of its own. What the main thread and eigenfit's pools spend under `gpu` is the
-host's part, which no card can remove. The ceiling is their CPU time under `cpu`, divided by that.
+It needs no card. A software adapter computes on threads of its own, so what the main thread and eigenfit's
+pools spend under `gpu` is the host's part. The ceiling is their CPU time under `cpu`, divided by that.
 """
 
 import argparse
@@ -11,10 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import eigenfit
 from sklearn.pipeline import make_pipeline
 from workloads import data
-
-import eigenfit
 
 
 def grid(device: str) -> Any:
@@ -51,7 +50,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the workloads' names")
     only = parser.parse_args().only
-    print("| Workload | CPU seconds | The host's part under `gpu` | Ceiling | Target | Passes |\n" + "|---" * 6 + "|")
+    print(
+        "| Workload | CPU seconds | The host's part under `gpu` | Ceiling | Target | Passes |\n"
+        + "|---" * 6
+        + "|"
+    )
     for name, (shape, make, target) in ROWS.items():
         if re.search(only, name):
             x, y = data(*shape)
@@ -59,7 +62,10 @@ def main() -> None:
             models = [make(device=device) for device in ("cpu", "gpu")]
             on_cpu, on_gpu = (min(timed(model, x, y) for _ in range(2)) for model in models)
             passes = getattr(models[1], "best_estimator_", models)[-1].passes_by_device_
-            print(f"| {name} | {on_cpu:.3f} | {on_gpu:.3f} | {on_cpu / on_gpu:.1f}× | {target}× | {passes} |", flush=True)
+            print(
+                f"| {name} | {on_cpu:.3f} | {on_gpu:.3f} | {on_cpu / on_gpu:.1f}× | {target}× | {passes} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

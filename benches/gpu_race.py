@@ -1,6 +1,6 @@
 """Races the GPU path against PyTorch on the same card, in float32 with TF32 off and X already on the device.
 
-Our side is the benchmark example, which saves its rows for the peer. `scripts/gpu-check` builds it and runs this.
+Our side is the benchmark example, which saves its rows for the peer. `scripts/gpu-check` runs both.
 """
 
 import argparse
@@ -133,7 +133,7 @@ class Peer:
         return scores
 
     def time(self, row: Row, expected: Any) -> tuple[float, float]:
-        """The seconds of the least effort that reaches our answer, or else of the most, and how far off that is."""
+        """The seconds of the least effort that reaches our answer, or else of the most, and its error."""
         if row.method == "logistic":
             found: list[float] = []
             goal = expected[0] * (1 + row.agreement)
@@ -152,14 +152,27 @@ def race(arguments: argparse.Namespace, shape: tuple[int, int, int], rows: list[
     count, columns, classes = max(int(shape[0] * arguments.scale), 100), *shape[1:]
     classes = max(2, min(classes, count // 50))
     wide = "wide-" if rows[0].case.startswith("wide") else ""
-    command = [arguments.benchmark, "--json", "--device=gpu", "--steps", f"--save={file}", f"--classes={classes}"]
-    command += [f"--{wide}rows={count}", f"--{wide}columns={columns}", *(f"--only={row.case}" for row in rows)]
+    command = [
+        arguments.benchmark,
+        "--json",
+        "--device=gpu",
+        "--steps",
+        f"--save={file}",
+        f"--classes={classes}",
+    ]
+    command += [
+        f"--{wide}rows={count}",
+        f"--{wide}columns={columns}",
+        *(f"--only={row.case}" for row in rows),
+    ]
     # The CPU would take minutes over many classes, where PyTorch's objective checks ours.
     command += ["--skip-cpu", "--repeats=1"] if classes > 2 else []
     out = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
     lines = {line["name"]: line for line in map(json.loads, out.splitlines())}
     with arguments.log.open("a") as log:
-        log.writelines(json.dumps({**line, "shape": shape, "figures": None}) + "\n" for line in lines.values())
+        log.writelines(
+            json.dumps({**line, "shape": shape, "figures": None}) + "\n" for line in lines.values()
+        )
     peer = Peer(file, count, columns, classes)
     upload = seconds(peer.upload)
     for row in rows:
@@ -185,11 +198,15 @@ def main() -> None:
     parser.add_argument("benchmark", help="the built benchmark example")
     parser.add_argument("--scale", type=float, default=1, help="a factor on the rows")
     parser.add_argument("--only", default="", help="a pattern that the case and the columns must match")
-    parser.add_argument("--log", type=Path, default=Path("race.jsonl"), help="where to append our measurements")
+    parser.add_argument(
+        "--log", type=Path, default=Path("race.jsonl"), help="where to append our measurements"
+    )
     arguments = parser.parse_args()
     if DEVICE == "cpu":
         print("PyTorch has no card here, so this is a rehearsal: its figures say nothing about a GPU.\n")
-    print("| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n" + "|---" * 7 + "|")
+    print(
+        "| Workload | Seconds | PyTorch | Ratio | Target | From the host: ratio | Also |\n" + "|---" * 7 + "|"
+    )
     failed = False
     with tempfile.TemporaryDirectory() as folder:
         for shape, rows in ROWS.items():

@@ -85,14 +85,14 @@ fn measure(source: impl RowSource, labels: RowData<'_>) -> Result<()> {
         "\n{:<20}{:>10}{:>10}{:>10}{:>21}",
         "GB/s", "streamed", "reading", "in memory", "share of the slower"
     );
-    let held = cases::Problem::new((128_000_000 / columns).max(100), columns);
+    let held = cases::Problem::new((128_000_000 / columns).max(100), columns, 2);
     let in_memory = device.prepare(&held.x, held.rows())?;
-    for case in cases::tall(columns)
+    for case in cases::tall(columns, 2)
         .iter()
         .filter(|case| ["moments", "scatter", "gradient, 1 model"].contains(&case.name))
     {
-        let rate = gigabytes / timed(|| (case.run)(&passes))?.1;
-        let own_rate = 4e-9 * held.x.len() as f64 / timed(|| (case.run)(&in_memory))?.1;
+        let rate = gigabytes / timed(|| (case.run)(&passes, 2))?.1;
+        let own_rate = 4e-9 * held.x.len() as f64 / timed(|| (case.run)(&in_memory, 2))?.1;
         println!(
             "{:<20}{rate:>10.1}{read_rate:>10.1}{own_rate:>10.1}{:>20.0}%",
             case.name,

@@ -47,6 +47,20 @@ pub(crate) fn cores() -> usize {
     *CORES
 }
 
+/// On Linux a card shows as a file in `/dev`. Without one, loading the drivers would only cost time and let a software
+/// one print its complaints.
+pub(crate) fn may_have_card() -> bool {
+    static FOUND: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        let starts = ["dri", "nvidia", "nvgpu", "nvhost", "dxg", "kgsl", "mali", "galcore", "pvr"];
+        let is_card = |file: std::fs::DirEntry| {
+            starts.iter().any(|start| file.file_name().to_string_lossy().starts_with(start))
+        };
+        !cfg!(target_os = "linux")
+            || std::fs::read_dir("/dev").map_or(true, |files| files.flatten().any(is_card))
+    });
+    *FOUND
+}
+
 impl Card {
     pub const FASTEST: Self = Self { bytes: 2.5e12, products: 4e13 };
 

@@ -8,7 +8,7 @@ use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Context, Counters, Fault, Matrix, MatrixUnits, Settings, Tiles};
 use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
 pub use crate::choice::Work;
-use crate::choice::{Card, cores};
+use crate::choice::{Card, cores, may_have_card};
 use crate::error::{Error, Result};
 use crate::real::{Precision, View};
 use crate::watch::Watch;
@@ -92,8 +92,8 @@ impl Device {
         if std::env::var_os(VARIABLE).is_some_and(|value| !value.is_empty()) {
             return Self::auto();
         }
-        match Context::shared() {
-            Ok(context) if !context.adapter().is_software() => {
+        match may_have_card().then(Context::shared) {
+            Some(Ok(context)) if !context.adapter().is_software() => {
                 Self::at(Place::Gpu(context)).with_cpu_fallback()
             }
             _ => Self::cpu(),
@@ -219,6 +219,11 @@ impl Device {
         Passes::new(Box::new(backend), self.host.for_call())
     }
 
+    /// The CPU, with this device's threads and callback.
+    pub(crate) fn on_cpu(&self) -> Self {
+        Self { place: Place::Cpu, ..self.clone() }
+    }
+
     /// The same device without the callback, for passes that are parts of a larger one.
     pub(crate) fn quiet(&self) -> Self {
         Self { host: Host { watch: Arc::default(), ..self.host }, ..self.clone() }
@@ -302,10 +307,10 @@ impl Device {
     fn context_for(&self, x: View<'_>, work: Work) -> Result<Option<Arc<Context>>> {
         let Place::Auto = self.place else { return self.demanded() };
         let wins = |card: Card| card.wins(x.dim(), x.precision(), work, cores());
-        if !cfg!(feature = "gpu") || !wins(Card::FASTEST) {
+        let pretends = self.settings.fault == Some(Fault::PosesAsCard);
+        if !(cfg!(feature = "gpu") && wins(Card::FASTEST) && (pretends || may_have_card())) {
             return Ok(None);
         }
-        let pretends = self.settings.fault == Some(Fault::PosesAsCard);
         let card = |context: &Context| Card::of(context.adapter()).or(pretends.then_some(Card::FASTEST));
         Ok(Some(Context::shared()?).filter(|context| card(context).is_some_and(wins)))
     }

@@ -63,7 +63,7 @@ pub use linear::{
     LogisticRegression,
 };
 pub use metrics::{Average, Confusion, Metric};
-pub use pca::{FittedPca, Pca, PcaSolver};
+pub use pca::{FittedPca, Pca, PcaSolver, RowSummary};
 pub use pipeline::{FittedPipeline, Pipeline};
 pub use real::{Precision, Real, Values, View};
 pub use resident::Resident;

@@ -4,10 +4,13 @@ from importlib.metadata import version
 
 from ._file import RowFile, open
 from ._grid_search import GridSearchCV
-from ._linear import LinearSVC, LogisticRegression
+from ._inference import Inference
+from ._linear import LinearSVC
+from ._logistic import LogisticRegression
 from ._logistic_cv import LogisticRegressionCV
-from ._native import adapters
+from ._native import ClassError, ParameterError, adapters
 from ._pca import PCA
+from ._plain import to_sklearn
 from ._saved import TableEncoder, load, save
 from ._scaler import StandardScaler
 
@@ -15,10 +18,13 @@ __version__ = version("eigenfit")
 
 __all__ = [
     "PCA",
+    "ClassError",
     "GridSearchCV",
+    "Inference",
     "LinearSVC",
     "LogisticRegression",
     "LogisticRegressionCV",
+    "ParameterError",
     "RowFile",
     "StandardScaler",
     "TableEncoder",
@@ -26,6 +32,7 @@ __all__ = [
     "load",
     "open",
     "save",
+    "to_sklearn",
 ]
 
 # Pickles name a class by its module, and the private modules may move.

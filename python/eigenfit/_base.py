@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from . import _dask
@@ -14,6 +13,7 @@ from ._file import RowFile
 from ._native import Model
 from ._rows import validated
 from ._settings import Array, DeviceName, Place, place
+from ._sklearn import StrOptions
 
 DEVICE = {"device": [StrOptions({"auto", "cpu", "gpu"})]}
 
@@ -52,6 +52,9 @@ class Estimator:
 
     def _set_attributes(self, found: dict[str, Any]) -> None:
         raise NotImplementedError
+
+    def _translate(self, parameters: dict[str, Any], attributes: dict[str, Any], names: set[str]) -> None:
+        """Changes these into what scikit-learn's class takes, whose parameters have these `names`."""
 
     def _adopt(self, model: Model) -> dict[str, Any]:
         found = model.attributes()
@@ -96,7 +99,7 @@ def _compute(
 
 
 def _forget(estimator: Any) -> None:
-    for name in [name for name in vars(estimator) if name == "_model" or name.endswith("_")]:
+    for name in [name for name in vars(estimator) if name in ("_model", "_summary") or name.endswith("_")]:
         delattr(estimator, name)
 
 

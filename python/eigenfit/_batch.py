@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
-from sklearn.model_selection._validation import _score
-from sklearn.utils import _safe_indexing, indexable
-from sklearn.utils.validation import _check_method_params
+from sklearn.utils import indexable
 
 from . import _dask, _labels, _native
 from ._native import Model
 from ._rows import Data, is_in_memory
 from ._settings import Array, CountedFolds, PipelineSettings, SearchSettings
+from ._sklearn import knowing_classes, rows_of, scored
 
 TIE = 1e-13
 """Mean scores this near are equal: the same fold scores in another order can differ by rounding."""
@@ -119,10 +118,11 @@ class Batch:
     ) -> list[list[Any]]:
         """Calls a scikit-learn scorer on fitted estimators. They and the scores go by candidate and fold."""
         X, y = indexable(self._X, self._y)
-        by_fold = []
+        scorer, by_fold = knowing_classes(scorer, self.data.classes), []
+        by_row = {name for name, value in params.items() if np.shape(value)[:1] == (self.data.n_rows,)}
         for fold, (train, test) in enumerate(self._splits):
             rows = (test if side == "test" else train).astype(np.intp)
-            part = _safe_indexing(X, rows), _safe_indexing(y, rows)
-            kept = _check_method_params(X, params, rows)
-            by_fold.append([_score(folds[fold], *part, scorer, kept, error_score) for folds in estimators])
+            part = rows_of(X, rows), rows_of(y, rows)
+            kept = {name: rows_of(value, rows) if name in by_row else value for name, value in params.items()}
+            by_fold.append([scored(folds[fold], *part, scorer, kept, error_score) for folds in estimators])
         return [list(folds) for folds in zip(*by_fold, strict=True)]

@@ -3,6 +3,7 @@
 Dask is imported only once one of its collections turns up.
 """
 
+import numbers
 import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -39,7 +40,7 @@ def as_matrix(X: Any) -> Any:
         if dtype.kind not in "biuf":
             where = f"column {X.columns[column]!r}" if hasattr(X, "columns") else "X"
             raise ValueError(f"{where} has dtype {dtype}; only real numbers are supported")
-    dtype = np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
+    dtype = np.float32 if all(dtype in (np.float32, np.float16) for dtype in dtypes) else np.float64
     X = X.astype(dtype)
     X = X.to_dask_array() if hasattr(X, "columns") else X
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
@@ -53,12 +54,37 @@ def _client() -> Any:
     return client if hasattr(client, "who_has") else None
 
 
+def _delayed_blocks(array: Any) -> list[Any]:
+    from dask.core import flatten
+    from dask.delayed import Delayed
+
+    if hasattr(array, "to_delayed"):
+        return list(array.to_delayed().ravel())
+    # With query planning, an array has only the protocol of a collection.
+    array = array.optimize()
+    graph = array.__dask_graph__()
+    return [Delayed(key, graph) for key in flatten(array.__dask_keys__())]
+
+
+def _of_each_block(function: Callable[[Any], Any], array: Any) -> tuple[Any, ...]:
+    import dask
+
+    return tuple(dask.compute(*map(dask.delayed(function), _delayed_blocks(array))))
+
+
+def _persisted(array: Any) -> Any:
+    client = _client()
+    is_settled = client is None or set(array.dask) == {future.key for future in client.futures_of(array)}
+    return array if is_settled else array.persist()
+
+
 def pinned(array: Any) -> Any:
     """`array` with blocks of known length, kept on the workers if there is a cluster."""
-    client = _client()
-    if client is not None and set(array.dask) != {future.key for future in client.futures_of(array)}:
-        array = array.persist()
-    return array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array
+    array = _persisted(array)
+    if np.isnan(array.shape[0]):
+        chunks = (_of_each_block(len, array), *array.chunks[1:])
+        array = _persisted(array.map_blocks(np.asarray, chunks=chunks, dtype=array.dtype))
+    return array
 
 
 def as_vector(column: Any) -> Any:
@@ -68,21 +94,27 @@ def as_vector(column: Any) -> Any:
     return pinned(column)
 
 
+def _encoded(block: Any) -> tuple[Array, Array]:
+    labels = np.asarray(block)
+    # Dask turns nullable, Arrow and categorical columns into objects, whatever they hold.
+    if labels.dtype == object and all(isinstance(label, numbers.Real | np.bool_) for label in labels):
+        labels = np.array(labels.tolist())
+    return _labels.encode(labels, place())
+
+
 def _classes(block: Any) -> Array:
-    return _labels.encode(np.asarray(block), place())[0]
+    return _encoded(block)[0]
 
 
 def _numbered(block: Any, classes: Array) -> Array:
-    found, codes = _labels.encode(np.asarray(block), place())
+    found, codes = _encoded(block)
     return np.searchsorted(classes, found).astype(np.uint32).take(codes)
 
 
 def encode(y: Any) -> tuple[Array, Any]:
     """The sorted classes, and a lazy array of each row's index among them. Only the classes travel."""
-    import dask
-
     y = as_vector(y)
-    found = dask.compute(*map(dask.delayed(_classes), y.to_delayed()))
+    found = _of_each_block(_classes, y)
     classes = np.unique(np.concatenate([part for part in found if len(part)] or found))
     return classes, y.map_blocks(_numbered, classes=classes, meta=np.empty(0, np.uint32))
 
@@ -137,7 +169,7 @@ class Partitions:
 
     def _blocks(self, array: Any) -> list[Any]:
         if self._client is None:
-            return list(array.to_delayed().ravel())
+            return _delayed_blocks(array)
         futures = {future.key: future for future in self._client.futures_of(array)}
         return [futures[array.name, i, *(0,) * (array.ndim - 1)] for i in range(array.numblocks[0])]
 

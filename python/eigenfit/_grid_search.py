@@ -10,14 +10,16 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn import get_config, model_selection
-from sklearn.base import _fit_context, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.model_selection import ParameterGrid
 
+from . import _native
 from ._base import DEVICE, Estimator, fitting
-from ._batch import TIE, Batch, native_metric
+from ._batch import Batch, native_metric
 from ._linear import warn_unconverged
 from ._rows import Data, validated
 from ._settings import Array, DeviceName, PipelineSettings, place
+from ._sklearn import validating
 from ._steps import Candidate, steps_of
 
 RULES = ("one_std", "one_se")
@@ -33,20 +35,21 @@ def _simplest(rule: str, results: dict[str, Any], sizes: list[tuple[float, float
     best = int(ranks.argmin())
     folds = sum(key.startswith("split") and key.endswith("_test_score") for key in results)
     margin = results["std_test_score"][best] / (math.sqrt(folds) if rule == "one_se" else 1)
-    near = np.flatnonzero(means >= means[best] - margin - TIE).tolist()
-    return min(near, key=lambda index: (sizes[index], ranks[index]), default=best)
+    candidates = [(mean, (*size, rank)) for mean, size, rank in zip(means, sizes, ranks, strict=True)]
+    simplest = _native.simplest(candidates, means[best] - margin)
+    return best if simplest is None else simplest
 
 
 def _size(estimator: Any) -> tuple[float, float]:
-    """The number of components, then C. Infinity stands for no reduction and for no penalty."""
-    params = estimator.get_params()
-
-    def least(name: str) -> float:
-        values = (value for key, value in params.items() if key.rpartition("__")[2] == name)
-        return min((float(value) for value in values if isinstance(value, numbers.Real)), default=math.inf)
-
-    unpenalised = any(key.endswith("penalty") and value is None for key, value in params.items())
-    return least("n_components"), math.inf if unpenalised else least("C")
+    """The number of components, then C or 1/alpha. Infinity stands for no reduction and for no penalty."""
+    components, cs = [], []
+    for part in (estimator, *estimator.get_params().values()):
+        given = part.get_params(deep=False) if isinstance(part, BaseEstimator) else {}
+        real = {name: float(value) for name, value in given.items() if isinstance(value, numbers.Real)}
+        components.append(real.get("n_components", math.inf))
+        if real.keys() & {"C", "alpha"} and given.get("penalty", "l2") is not None and real.get("alpha") != 0:
+            cs.append(real.get("C", 1.0) / real.get("alpha", 1.0))
+    return min(components), min(cs, default=math.inf)
 
 
 class GridSearchCV(model_selection.GridSearchCV):
@@ -59,8 +62,8 @@ class GridSearchCV(model_selection.GridSearchCV):
     Parameters
     ----------
     refit : bool, str or callable, default=True
-        "one_std" and "one_se" take the simplest candidate (fewest components, then smallest C) whose mean
-        score is within one standard deviation, or one standard error, of the best.
+        "one_std" and "one_se" take the simplest candidate (fewest components, then strongest penalty) whose
+        mean score is within one standard deviation, or one standard error, of the best.
     device : {"auto", "cpu", "gpu"}, default="auto"
         "auto" leaves the choice to the steps.
 
@@ -101,7 +104,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         self.return_train_score = return_train_score
         self.device = device
 
-    @_fit_context(prefer_skip_nested_validation=False)
+    @validating(prefer_skip_nested_validation=False)
     def fit(self, X: Any, y: Any = None, **params: Any) -> Self:
         """Scores every candidate, and refits the chosen one.
 
@@ -242,12 +245,14 @@ class GridSearchCV(model_selection.GridSearchCV):
                     train_scores=bool(self.return_train_score) and metrics is not None,
                     keep_models=metrics is None,
                 )
-            except ValueError as error:
-                if self.error_score != "raise" and str(error).startswith("n_components"):
+            except _native.ParameterError as error:
+                if self.error_score != "raise" and error.name == "n_components":
                     raise _NotBatched from None
-                if weights is not None and "no weight" in str(error):
-                    raise ValueError(f"{error}; check sample_weight") from None
                 raise
+            except _native.ClassError as error:
+                if weights is None:
+                    raise
+                raise _native.ClassError(f"{error}; check sample_weight") from None
             if model is not None:
                 self.best_estimator_ = candidates[self.best_index_].fitted(model, data.classes, names)
                 self.refit_time_ = time.perf_counter() - state.refit_start

@@ -1,13 +1,12 @@
-"""Logistic regression and the linear support vector classifier."""
+"""What the linear classifiers share, and the support vector classifier."""
 
-import math
 import warnings
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn import linear_model, svm
-from sklearn.base import _fit_context
+from sklearn import svm
+from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 
@@ -16,6 +15,8 @@ from ._base import DEVICE, Estimator, fitting, floats, unsupported
 from ._native import Model
 from ._rows import Data, require_target, validated
 from ._settings import Array, ClassifierSettings, DeviceName, PipelineSettings
+from ._sklearn import validating
+from ._tensors import on_host
 
 ClassWeight: TypeAlias = dict[Any, float] | Literal["balanced"] | None
 
@@ -70,7 +71,14 @@ class Classifier(Estimator):
             require_target(self, y)
             data = Data(validated(self, X, reset=True), self._place(), y, sample_weight)
             settings = self._settings(data.classes)._replace(start=start)
-            model = _native.fit_pipeline(data.rows(), data.place, PipelineSettings(settings))
+            try:
+                model = _native.fit_pipeline(data.rows(), data.place, PipelineSettings(settings))
+            except _native.ClassError:
+                if not data.weigh_absent_classes():
+                    raise
+                model = _native.fit_pipeline(
+                    data.rows(), data.place, PipelineSettings(settings._replace(balanced=False))
+                )
             self.classes_: Array = data.classes
             problem = self._problem(self._adopt(model))
         warn_unconverged(type(self).__name__, problem)
@@ -99,7 +107,9 @@ class Classifier(Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows predicted rightly."""
-        truth, predicted, weights = map(_dask.gathered, (y, self.predict(X), sample_weight))
+        truth, predicted, weights = (
+            on_host(_dask.gathered(one)) for one in (y, self.predict(X), sample_weight)
+        )
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 
     def _set_attributes(self, found: dict[str, Any]) -> None:
@@ -124,115 +134,10 @@ class Classifier(Estimator):
         return Model.classifier(coef, np.broadcast_to(floats(self.intercept_), len(coef)), self._logistic)
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.classifier_tags.multi_class = True
-        tags.array_api_support = False
+        # Not the tags of scikit-learn's class, which follow the limits of its solvers.
+        tags = ClassifierMixin.__sklearn_tags__(self)
+        tags.input_tags.sparse = True
         return tags
-
-
-class Logistic(Classifier):
-    """What logistic regression does with or without cross-validation."""
-
-    _logistic = True
-    _default_max_iter = 100
-    solver: str
-    intercept_scaling: float
-
-    def _penalised(self, classes: Array, c: float, l1_ratio: float) -> ClassifierSettings:
-        scaling = float(self.intercept_scaling) if self.solver == "liblinear" else None
-        return self._with_penalty(classes, c, l1_ratio, scaling)
-
-    def predict_proba(self, X: Any) -> Any:
-        """The probability of each class, in X's float type."""
-        return self._apply("predict_proba", X)
-
-    def predict_log_proba(self, X: Any) -> Any:
-        """The logarithms of the probabilities, exact where those round to 0."""
-        return self._apply("predict_log_proba", X)
-
-
-class LogisticRegression(Logistic, linear_model.LogisticRegression):
-    """Logistic and softmax regression with an L2, L1 or elastic-net penalty, solved to the optimum.
-
-    Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegression`. Every solver
-    takes every penalty.
-
-    Parameters
-    ----------
-    tol : float, default=1e-4
-        Above the default, how far above its optimum the objective may end, relatively. Otherwise the fit
-        keeps the accuracy promise.
-    max_iter : int, default=100
-        Below the default, the most steps. Otherwise at least 10,000 are allowed.
-    n_jobs : int, default=None
-        The most threads to use. None is one per core, or `OMP_NUM_THREADS`.
-    device : {"auto", "cpu", "gpu"}, default="auto"
-
-    Attributes
-    ----------
-    device_ : str
-        Where the fit ran.
-    excess_ : float
-        At most this share of the objective lies above the optimum.
-    excess_proved_ : bool
-        Whether a duality gap proves that. Otherwise it is an estimate.
-    """
-
-    _parameter_constraints = {**linear_model.LogisticRegression._parameter_constraints, **DEVICE}
-
-    def __init__(
-        self,
-        penalty: Literal["l1", "l2", "elasticnet", "deprecated"] | None = "deprecated",
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = 1e-4,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: ClassWeight = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int = 100,
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        device: DeviceName = "auto",
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.device = device
-
-    def _settings(self, classes: Array) -> ClassifierSettings:
-        c, ratio = self.C, self.l1_ratio
-        if self.penalty == "elasticnet" and ratio is None:
-            raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        if self.penalty not in ("elasticnet", "deprecated"):
-            ratio = float(self.penalty == "l1")
-            overruled = [f"l1_ratio={self.l1_ratio}"] if self.l1_ratio not in (None, 0, ratio) else []
-            if self.penalty is None:
-                overruled += [f"C={c}"] if c not in (1, math.inf) else []
-                c = math.inf
-            if overruled:
-                warnings.warn(f"penalty={self.penalty!r} overrules {' and '.join(overruled)}", stacklevel=2)
-        return self._penalised(classes, c, ratio or 0.0)
-
-    @_fit_context(prefer_skip_nested_validation=True)
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the rows of X to their labels. Weights count as repetitions of rows."""
-        return self._solve(X, y, sample_weight)
 
 
 class LinearSVC(Classifier, svm.LinearSVC):
@@ -302,7 +207,7 @@ class LinearSVC(Classifier, svm.LinearSVC):
             raise unsupported("multi_class", self.multi_class, "use 'ovr', or scikit-learn's LinearSVC")
         return self._with_penalty(classes, self.C, self.penalty == "l1", float(self.intercept_scaling))
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the rows of X to their labels. Weights count as repetitions of rows."""
         return self._solve(X, y, sample_weight)

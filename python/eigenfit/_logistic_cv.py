@@ -5,17 +5,20 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn import get_config, linear_model
-from sklearn.base import _fit_context
-from sklearn.utils.metadata_routing import _raise_for_params, process_routing
+from sklearn import get_config
+from sklearn.linear_model import LogisticRegressionCV as Namesake
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils.metadata_routing import process_routing
 
 from . import _dask
-from ._base import DEVICE, fitting, floats
+from ._base import fitting, floats
 from ._batch import TIE, Batch, native_metric
-from ._linear import ClassWeight, Logistic, LogisticRegression, warn_unconverged
+from ._linear import ClassWeight, warn_unconverged
+from ._logistic import CONSTRAINTS, UNSET, Logistic, LogisticRegression, given, inverse
 from ._native import Model
 from ._rows import Data, require_target, validated
 from ._settings import Array, DeviceName, PipelineSettings
+from ._sklearn import Interval, StrOptions, validating
 
 
 def _best(scores: Array, log_likelihoods: Array) -> int:
@@ -24,14 +27,26 @@ def _best(scores: Array, log_likelihoods: Array) -> int:
     return int(np.argmax(np.where(tied, log_likelihoods, -np.inf)))
 
 
-class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
+class _Plain:
+    """An ordinary attribute, in place of a read-only property of scikit-learn's."""
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        raise AttributeError("This attribute is set by fit")
+
+
+class LogisticRegressionCV(Logistic, Namesake):
     """Fits every C and L1 ratio on every fold as one batch, and refits the best.
 
-    Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegressionCV`. Candidates with
-    equal scores are ranked by log loss.
+    Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegressionCV`, in both 1.9
+    and 1.10. Candidates with equal scores are ranked by log loss.
 
     Parameters
     ----------
+    alphas, Cs : int or array-like, default=None and 10
+        The strengths of the penalty, or their inverses. Set at most one. A number stands for that many from
+        1e4 to 1e-4.
+    use_legacy_attributes : bool, optional
+        The default is the layout of 1.9 with `Cs`, and that of 1.10 with `alphas`.
     n_jobs : int, default=None
         The most threads to use. None is one per core, or `OMP_NUM_THREADS`.
     device : {"auto", "cpu", "gpu"}, default="auto"
@@ -42,11 +57,26 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         Where the fit ran.
     """
 
-    _parameter_constraints = {**linear_model.LogisticRegressionCV._parameter_constraints, **DEVICE}
+    _parameter_constraints = {
+        **CONSTRAINTS,
+        "alphas": [Interval(numbers.Integral, 1, None, closed="left"), "array-like", None],
+        "Cs": [Interval(numbers.Integral, 1, None, closed="left"), "array-like", UNSET],
+        "l1_ratios": ["array-like", None, StrOptions({"warn"})],
+        "penalty": [StrOptions({"l1", "l2", "elasticnet"}), UNSET],
+        "cv": ["cv_object"],
+        "scoring": [StrOptions({*get_scorer_names(), "warn"}), callable, None],
+        "refit": ["boolean"],
+        "use_legacy_attributes": ["boolean", StrOptions({"warn"}), UNSET],
+    }
+    C_: Any = _Plain()
+    Cs_: Any = _Plain()
+    # What a pickle without it means.
+    alphas: Any = None
 
     def __init__(
         self,
         *,
+        alphas: Any = None,
         Cs: Any = 10,
         l1_ratios: Any = "warn",
         fit_intercept: bool = True,
@@ -54,7 +84,7 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         dual: bool = False,
         penalty: str = "deprecated",
         scoring: Any = "warn",
-        solver: str = "lbfgs",
+        solver: str = "auto",
         tol: float = 1e-4,
         max_iter: int = 100,
         class_weight: ClassWeight = None,
@@ -66,6 +96,7 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         use_legacy_attributes: bool | str = "warn",
         device: DeviceName = "auto",
     ) -> None:
+        self.alphas = alphas
         self.Cs = Cs
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
@@ -90,7 +121,12 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
 
     def _grid(self) -> tuple[Array, Array]:
         """The L1 ratios and the Cs."""
-        cs = np.logspace(-4, 4, int(self.Cs)) if isinstance(self.Cs, numbers.Integral) else floats(self.Cs)
+        cs = given(self.Cs, 10)
+        if self.alphas is not None:
+            if not (isinstance(cs, numbers.Integral) and cs == 10):
+                raise ValueError("You must set either 'alphas' or 'Cs', but not both.")
+            cs = self.alphas if isinstance(self.alphas, numbers.Integral) else self._from_alphas()
+        cs = np.logspace(-4, 4, int(cs)) if isinstance(cs, numbers.Integral) else floats(cs)
         ratios = floats(self.l1_ratios if self._lists_ratios() else self.penalty == "l1")
         if self.penalty == "elasticnet" and not self._lists_ratios():
             raise ValueError("l1_ratios must be specified when penalty is elasticnet.")
@@ -98,6 +134,24 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
             warnings.warn(f"penalty={self.penalty!r} overrules l1_ratios={self.l1_ratios}", stacklevel=2)
             ratios = floats(self.penalty == "l1")
         return ratios, cs
+
+    def _from_alphas(self) -> Array:
+        alphas = floats(self.alphas)
+        if not (np.isfinite(alphas) & (alphas >= 0)).all():
+            raise ValueError(f"alphas={self.alphas} is not allowed: each must be finite and not negative")
+        return inverse(alphas)
+
+    def _get_scorer(self) -> Any:
+        return get_scorer(given(self.scoring, None) or "accuracy")
+
+    def _translate(self, parameters: dict[str, Any], attributes: dict[str, Any], names: set[str]) -> None:
+        ratios, cs = self._grid()
+        self._translate_solver(parameters, bool(ratios.any()))
+        del parameters["Cs"], parameters["use_legacy_attributes"]
+        parameters.update(l1_ratios=ratios.tolist(), scoring=given(self.scoring, "accuracy"))
+        parameters.update({"alphas": inverse(cs)} if "alphas" in names else {"Cs": cs})
+        # Where scikit-learn has them as properties, it reads them from here.
+        attributes.update({f"_{name}": attributes[name] for name in ("C_", "Cs_") if name in attributes})
 
     def _candidates(self, batch: Batch, ratios: Array, cs: Array) -> list[PipelineSettings]:
         data = batch.data
@@ -113,15 +167,20 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
 
     def _routed(self, sample_weight: Any, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments of the splitter and of the scorer."""
-        _raise_for_params(params, self, "fit")
         if not get_config()["enable_metadata_routing"]:
+            if params:
+                raise ValueError(
+                    "Passing extra keyword arguments to LogisticRegressionCV.fit is only supported if "
+                    "enable_metadata_routing=True, which you can set using `sklearn.set_config`: "
+                    f"{set(params)}"
+                )
             return {}, {} if sample_weight is None else {"sample_weight": sample_weight}
         routed = process_routing(self, "fit", sample_weight=sample_weight, **params)
         return routed.splitter.split, {
             key: value for key, value in routed.scorer.score.items() if value is not None
         }
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Chooses the penalty and fits the rows of X. Weights count in the fits and in the scores."""
         split_params, score_params = self._routed(sample_weight, params)
@@ -188,7 +247,12 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         problem = self._problem(self._adopt(model))
         self.device_ = found["device"]
         self.Cs_, self.l1_ratios_ = cs, ratios
-        self.C_: Any = float(cs[chosen % len(cs)].mean())
+        self.alphas_ = inverse(cs) if np.ndim(self.alphas) == 0 else floats(self.alphas).copy()
+        # Without a refit, it is the given kind of strength that is averaged over the folds.
+        by_alpha = self.alphas is not None and not self.refit
+        mean = float((self.alphas_ if by_alpha else cs)[chosen % len(cs)].mean())
+        self.C_ = float(inverse(mean)) if by_alpha else mean
+        self.alpha_ = float(self.alphas_[chosen[0] % len(cs)] if self.refit else inverse(self.C_))
         self.l1_ratio_: Any = float(ratios[chosen // len(cs)].mean())
 
         def by_fold(values: Array) -> Array:
@@ -197,7 +261,7 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         self.coefs_paths_: Any = by_fold(paths if self.fit_intercept else paths[..., :-1])
         self.scores_: Any = by_fold(found["scores"])
         self.n_iter_ = by_fold(steps)
-        if self.use_legacy_attributes:
+        if given(self.use_legacy_attributes, self.alphas is None):
             self._to_legacy_layout()
         return problem
 
@@ -216,4 +280,4 @@ class LogisticRegressionCV(Logistic, linear_model.LogisticRegressionCV):
         if self.scoring in (None, "warn", "accuracy") and not score_params:
             return super().score(X, y, sample_weight)
         y, weights = _dask.gathered(y), _dask.gathered(sample_weight)
-        return linear_model.LogisticRegressionCV.score(self, X, y, sample_weight=weights, **score_params)
+        return Namesake.score(self, X, y, sample_weight=weights, **score_params)

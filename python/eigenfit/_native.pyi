@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._settings import (
+    ClassifierSettings,
     CountedFolds,
     PcaSettings,
     PipelineSettings,
@@ -16,16 +17,21 @@ from ._settings import (
 )
 
 __all__ = [
+    "ClassError",
     "File",
     "Model",
+    "ParameterError",
     "Plan",
+    "Summary",
     "adapters",
     "encode_labels",
     "fit_pca",
     "fit_pipeline",
     "fit_scaler",
+    "infer",
     "run_pass",
     "search",
+    "simplest",
     "synthetic",
 ]
 
@@ -33,6 +39,21 @@ _Path: TypeAlias = str | PathLike[str]
 _Label: TypeAlias = bool | int | float | str
 _Floats: TypeAlias = NDArray[np.float64]
 _Codes: TypeAlias = NDArray[np.uint32]
+
+class ClassError(ValueError): ...
+
+class ParameterError(ValueError):
+    name: str
+
+@final
+class Summary:
+    def __new__(cls, bytes: bytes) -> Self: ...
+    def __getnewargs__(self) -> tuple[bytes]: ...
+    @staticmethod
+    def of(rows: Rows, place: Place, earlier: Summary | None) -> Summary: ...
+    @property
+    def rows(self) -> int: ...
+    def fit_pca(self, place: Place, settings: PcaSettings) -> Model: ...
 
 @final
 class File:
@@ -107,6 +128,10 @@ def search(
     plan: Plan,
     choose: Callable[[dict[str, Any]], int | None],
 ) -> Model | None: ...
+def infer(
+    rows: Rows, place: Place, settings: ClassifierSettings, level: float
+) -> tuple[Model, list[list[list[float]]]]: ...
+def simplest(candidates: list[tuple[float, tuple[float, float, float]]], bound: float) -> int | None: ...
 def run_pass(rows: Rows, place: Place, request: bytes) -> bytes: ...
 def synthetic(
     rows: int, columns: int, classes: int, raw: bool

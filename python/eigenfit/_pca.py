@@ -2,19 +2,21 @@
 
 import numbers
 import sys
+import warnings
+from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import decomposition
-from sklearn.base import _fit_context
-from sklearn.decomposition._pca import _infer_dimension
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
 from . import _native
-from ._base import DEVICE, Estimator, fitting, floats, unsupported
-from ._native import Model
-from ._rows import Data, as_matrix, validated
+from ._base import DEVICE, Estimator, fitting, floats
+from ._density import Gaussian, likeliest_dimension
+from ._native import Model, Summary
+from ._rows import Data, as_matrix, is_in_memory, validated
 from ._settings import Array, DeviceName, PcaSettings
+from ._sklearn import StrOptions, validating
 
 
 class PCA(Estimator, decomposition.PCA):
@@ -45,6 +47,9 @@ class PCA(Estimator, decomposition.PCA):
         ],
     }
     _needed = "components_"
+    n_features_in_: int
+    noise_variance_: float
+    rank_: int
 
     def __init__(
         self,
@@ -73,47 +78,133 @@ class PCA(Estimator, decomposition.PCA):
 
     def _settings(self) -> PcaSettings:
         keep: Any = self.n_components
-        if keep == 0:
-            raise unsupported("n_components", keep, "keep at least one")
-        count = min(int(keep), sys.maxsize) if isinstance(keep, numbers.Integral) else None
+        count = min(max(int(keep), 1), sys.maxsize) if isinstance(keep, numbers.Integral) else None
         fraction = float(keep) if count is None and isinstance(keep, numbers.Real) else None
         return PcaSettings(count, fraction, bool(self.whiten), self.svd_solver)
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Finds the components of X."""
         self._decompose(X, transform=False)
         return self
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating(prefer_skip_nested_validation=True)
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """Finds the components of X and returns its scores on them."""
         return self._decompose(X, transform=True)
+
+    @validating(prefer_skip_nested_validation=True)
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Adds the rows of X to those of earlier calls. The result is that of one `fit` on all of them.
+
+        It keeps columns × columns values between calls. There are no components until the rows suffice for
+        them. `fit` keeps too little to go on from, so after it this starts anew, with a warning.
+        """
+        earlier: Summary | None = vars(self).get("_summary")
+        if earlier is None and hasattr(self, "components_"):
+            validated(self, X, reset=False)
+            warnings.warn("partial_fit cannot add to the rows of fit, and starts anew", stacklevel=3)
+        data = Data(validated(self, X, reset=earlier is None), self._place())
+        summary, place = Summary.of(data.rows(), data.place, earlier), data.place
+        wanted = self.n_features_in_ if self.n_components == "mle" else self._settings().components or 0
+        if summary.rows >= max(min(wanted, self.n_features_in_), 2):
+            self._keep(
+                self._choose(lambda settings: (summary.fit_pca(place, settings), None), summary.rows)[0]
+            )
+        elif hasattr(self, "components_"):
+            del self.components_
+        self._summary = summary
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def _choose(self, fit: Callable[[PcaSettings], tuple[Model, Any]], rows: int) -> tuple[Model, Any]:
+        """`fit`, with the number of components that the parameters ask for."""
+        settings = self._settings()
+        if self.n_components == "mle":
+            if rows < self.n_features_in_:
+                raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
+            whole = fit(settings)[0].attributes()
+            settings = settings._replace(components=likeliest_dimension(whole["variance"], whole["weight"]))
+        return fit(settings)
+
+    def _keep(self, model: Model) -> None:
+        self._adopt(model)
+        if self.n_components == 0:
+            # The native model has one, which joins the noise.
+            most = min(self.n_samples_, self.n_features_in_)
+            self.noise_variance_ = (
+                float(self.explained_variance_[0] + (most - 1) * self.noise_variance_) / most
+            )
+            for name in (
+                "components_",
+                "explained_variance_",
+                "explained_variance_ratio_",
+                "singular_values_",
+            ):
+                setattr(self, name, getattr(self, name)[:0])
+            self.n_components_ = self.rank_ = 0
 
     def _decompose(self, X: Any, transform: bool) -> Any:
         with fitting(self, X, None):
             data = Data(validated(self, X, reset=True), self._place())
             if data.n_rows == 1:
                 raise ValueError("PCA needs at least 2 rows to measure a variance, and X has 1 sample")
-            rows, settings = data.rows(), self._settings()
-            if self.n_components == "mle":
-                if data.n_rows < self.n_features_in_:
-                    raise ValueError("n_components='mle' is only supported if n_samples >= n_features")
-                whole = _native.fit_pca(rows, data.place, settings, False)[0].attributes()
-                settings = settings._replace(
-                    components=max(1, int(_infer_dimension(whole["variance"], whole["weight"])))
-                )
-            model, scores = _native.fit_pca(rows, data.place, settings, transform and not data.spread)
-            self._adopt(model)
-        return self._run(model, "transform", data.x) if transform and data.spread else scores
+            rows, at_once = data.rows(), transform and not data.spread and self.n_components != "mle"
+            model, scores = self._choose(
+                lambda one: _native.fit_pca(rows, data.place, one, at_once), data.n_rows
+            )
+            self._keep(model)
+        if not transform:
+            return None
+        return (scores if at_once else self._run(model, "transform", data.x))[:, : self.n_components_]
 
     def transform(self, X: Any) -> Any:
         """The scores of X, in its float type."""
-        return self._apply("transform", X)
+        scores = self._apply("transform", X)
+        return scores if len(self.components_) else scores[:, :0]
 
     def inverse_transform(self, X: Any) -> Any:
         """The rows that have these scores and lie in the span of the components."""
-        return self._run(self._current(), "inverse_transform", as_matrix(self, X))
+        model = self._current()
+        if not len(self.components_) and np.shape(X)[1:] == (0,):
+            X = np.zeros((len(X), 1), getattr(X, "dtype", float))
+        return self._run(model, "inverse_transform", as_matrix(self, X))
+
+    def _gaussian(self) -> Gaussian:
+        check_is_fitted(self)
+        return Gaussian.of(self.mean_, self.components_, self.explained_variance_, self.noise_variance_)
+
+    def get_covariance(self) -> Array:
+        """The covariance of the probabilistic model, in the units of X whether or not scores are whitened."""
+        return self._gaussian().covariance()
+
+    def get_precision(self) -> Array:
+        """Its inverse, or its pseudo-inverse if some directions have no variance."""
+        return self._gaussian().precision()
+
+    def score_samples(self, X: Any) -> Array:
+        """The log-likelihood of each row, within the directions that have variance."""
+        gaussian = self._gaussian()
+        if not is_in_memory(X):
+            raise ValueError("score and score_samples need X in memory")
+        x = validated(self, X, reset=False)
+        assert_all_finite(x, input_name="X")
+        return gaussian.log_density(x)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of the rows."""
+        return float(self.score_samples(X).mean())
+
+    def _translate(self, parameters: dict[str, Any], attributes: dict[str, Any], names: set[str]) -> None:
+        if self.svd_solver in ("covariance", "power"):
+            parameters["svd_solver"] = "auto"
+        if self.whiten and "components_" in attributes:
+            # A null direction whitens to 0 here, and would be divided by 0 there.
+            is_null = self.explained_variance_ == 0
+            attributes["components_"] = np.where(is_null[:, None], 0.0, self.components_)
+            attributes["explained_variance_"] = np.where(is_null, 1.0, self.explained_variance_)
 
     def _set_attributes(self, found: dict[str, Any]) -> None:
         self.components_: Array = found["components"]
@@ -122,14 +213,16 @@ class PCA(Estimator, decomposition.PCA):
         self.explained_variance_: Array = found["variance"]
         self.explained_variance_ratio_: Array = found["ratio"]
         self.singular_values_: Array = found["singular_values"]
-        self.noise_variance_: float = found["noise_variance"]
+        self.noise_variance_ = found["noise_variance"]
         self.n_samples_: float = int(found["weight"]) if found["weight"].is_integer() else found["weight"]
-        self.rank_: int = found["rank"]
+        self.rank_ = found["rank"]
 
     def _parameters(self) -> list[Any]:
         return [self.mean_, self.components_, self.explained_variance_, bool(self.whiten)]
 
     def _rebuilt(self) -> Model:
+        if not len(self.components_):
+            return self._model
         components = np.array(self.components_, dtype=np.float64, ndmin=2)
         variance = floats(getattr(self, "explained_variance_", ()))
         if len(variance) != len(components):

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import _check_feature_names, _check_n_features, check_array, validate_data
+from sklearn import config_context
+from sklearn.utils.validation import check_array, validate_data
 
 from . import _dask, _labels
 from ._file import RowFile
 from ._settings import Array, Place, Rows, cores
+from ._tensors import on_host
 
 DENSE_LIMIT = 2 << 30
 """Sparse input is made dense up to this many bytes."""
@@ -31,6 +33,13 @@ def _is_ready(X: Any) -> bool:
 
 
 def _converted(estimator: Any, X: Any) -> Array:
+    X = on_host(X)
+    if _is_ready(X):
+        return X
+    dtypes = list(X.dtypes) if hasattr(X, "columns") and hasattr(X, "dtypes") else [getattr(X, "dtype", None)]
+    is_narrow = all(str(dtype).lower() in ("float32", "float16", "bfloat16") for dtype in dtypes)
+    if is_narrow and isinstance(X, np.ndarray):
+        X = X.astype(np.float32, copy=False)
     if sparse.issparse(X):
         dtype = X.dtype if X.dtype in _FLOATS or X.dtype.kind == "c" else _FLOATS[0]
         size = np.prod(X.shape, dtype=float) * dtype.itemsize
@@ -40,7 +49,9 @@ def _converted(estimator: Any, X: Any) -> Array:
                 f"makes it dense only up to {DENSE_LIMIT >> 30} GiB. Use scikit-learn's estimator for it."
             )
         X = X.astype(dtype, copy=False).toarray()
-    X = check_array(X, dtype=_FLOATS, ensure_all_finite=False, estimator=estimator, input_name="X")
+    with config_context(array_api_dispatch=False):
+        wanted = _FLOATS[::-1] if is_narrow else _FLOATS
+        X = check_array(X, dtype=wanted, ensure_all_finite=False, estimator=estimator, input_name="X")
     return np.require(X, requirements="A")
 
 
@@ -60,7 +71,7 @@ def validated(estimator: Any, X: Any, *, reset: bool) -> Any:
     if _is_ready(X) and not hasattr(estimator, "feature_names_in_"):
         x = X
     elif is_in_memory(X):
-        _check_feature_names(estimator, X, reset=reset)
+        _check_columns(estimator, X, reset)
         x = as_matrix(estimator, X)
     else:
         _check_names(estimator, X._names if isinstance(X, RowFile) else _dask.names(X), reset)
@@ -68,14 +79,22 @@ def validated(estimator: Any, X: Any, *, reset: bool) -> Any:
     if reset:
         estimator.n_features_in_ = x.shape[1]
     elif x.shape[1] != getattr(estimator, "n_features_in_", x.shape[1]):
-        _check_n_features(estimator, np.empty((1, x.shape[1])), reset=False)
+        raise ValueError(
+            f"X has {x.shape[1]} features, but {type(estimator).__name__} is expecting "
+            f"{estimator.n_features_in_} features as input."
+        )
     return x
+
+
+def _check_columns(estimator: Any, X: Any, reset: bool) -> None:
+    """Records or checks the names of the columns."""
+    validate_data(estimator, X, reset=reset, skip_check_array=True, ensure_2d=False)
 
 
 def _check_names(estimator: Any, names: Array | None, reset: bool) -> None:
     known = getattr(estimator, "feature_names_in_", None)
     if names is None:
-        _check_feature_names(estimator, None, reset=reset)
+        _check_columns(estimator, np.empty((1, 1)), reset)
     elif reset:
         estimator.feature_names_in_ = names
     elif known is not None and not np.array_equal(known, names):
@@ -115,14 +134,28 @@ class Data:
             if self.spread and _dask.is_dask(y):
                 self.classes, self.labels = _dask.encode(y)
             else:
-                self.classes, self.labels = _labels.encode(_dask.gathered(y), place)
+                self.classes, self.labels = _labels.encode(on_host(_dask.gathered(y)), place)
             if len(self.labels) != self.n_rows:
                 counts = [self.n_rows, len(self.labels)]
                 raise ValueError(f"Found input variables with inconsistent numbers of samples: {counts}")
         if self.spread and _dask.is_dask(weights):
             self.weights = _dask.as_vector(weights).astype(np.float64)
         elif weights is not None:
-            self.weights = _checked_weights(_dask.gathered(weights), self.n_rows)
+            self.weights = _checked_weights(on_host(_dask.gathered(weights)), self.n_rows)
+
+    def weigh_absent_classes(self) -> bool:
+        """If only one class has weight, gives the others a share too small to change the objective.
+
+        No optimum exists without them, and this one is as near its limit as `float64` can tell. Ensembles
+        that draw rows through weights meet that with a rare class.
+        """
+        if not isinstance(self.weights, np.ndarray) or not isinstance(self.labels, np.ndarray):
+            return False
+        totals = np.bincount(self.labels, self.weights, len(self.classes))
+        if len(totals) < 2 or np.count_nonzero(totals) != 1:
+            return False
+        self.weights = np.where(totals[self.labels] > 0, self.weights, 1e-16 * totals.sum() / self.n_rows)
+        return True
 
     @property
     def place(self) -> Place:

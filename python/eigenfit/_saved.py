@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 
 from ._base import Estimator
-from ._linear import LinearSVC, LogisticRegression
+from ._linear import LinearSVC
+from ._logistic import LogisticRegression
 from ._native import Model
 from ._pca import PCA
 from ._scaler import StandardScaler
@@ -70,6 +71,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     for step in steps:
         if not isinstance(step, Estimator | TableEncoder):
             raise TypeError(f"eigenfit.save takes eigenfit's estimators, not {type(step)}; use pickle for it")
+        if getattr(step, "n_components_", None) == 0:
+            raise ValueError("a model file holds at least one component; use pickle for this PCA")
     encoded = isinstance(steps[0], TableEncoder)
     models = [step._model if isinstance(step, TableEncoder) else step._current() for step in steps]
     classes = np.asarray(getattr(steps[-1], "classes_", ()))

@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import preprocessing
-from sklearn.base import _fit_context
 
 from . import _native
 from ._base import DEVICE, Estimator, fitting, floats
 from ._native import Model
 from ._rows import Data, as_matrix, validated
 from ._settings import Array, DeviceName, ScalerSettings
+from ._sklearn import validating
 
 
 class StandardScaler(Estimator, preprocessing.StandardScaler):
@@ -47,7 +47,7 @@ class StandardScaler(Estimator, preprocessing.StandardScaler):
         data = Data(validated(self, X, reset=reset), self._place(), weights=sample_weight)
         return _native.fit_scaler(data.rows(), data.place, self._settings())
 
-    @_fit_context(prefer_skip_nested_validation=True)
+    @validating(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measures the columns of X."""
         with fitting(self, X, y):

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 from sklearn import decomposition, linear_model, preprocessing, svm
 from sklearn.pipeline import Pipeline
-from sklearn.utils._set_output import _get_output_config
 
-from ._linear import LinearSVC, LogisticRegression
+from ._linear import LinearSVC
+from ._logistic import LogisticRegression
 from ._native import Model
 from ._pca import PCA
 from ._scaler import StandardScaler
 from ._settings import Array, PipelineSettings
+from ._sklearn import gives_frames
 
 _NAMESAKES = {
     preprocessing.StandardScaler: StandardScaler,
@@ -63,7 +64,7 @@ class Candidate:
             vars(step).update(vars(original))
         return (
             None
-            if any(getattr(step, "n_components", None) == "mle" for step in steps)
+            if any(getattr(step, "n_components", None) in ("mle", 0) for step in steps)
             else cls(estimator, steps)
         )
 
@@ -88,5 +89,4 @@ def adopt(steps: list[Any], model: Model, names: Array | None) -> None:
         step._adopt(part)
         if names is not None:
             step.feature_names_in_ = names
-        gives_frames = step is not steps[-1] and _get_output_config("transform", step)["dense"] != "default"
-        names = step.get_feature_names_out() if gives_frames else None
+        names = step.get_feature_names_out() if step is not steps[-1] and gives_frames(step) else None

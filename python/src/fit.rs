@@ -153,3 +153,8 @@ pub fn search(
         chosen.map(|pipeline| pipeline.fit_passes(&passes, classes).map(numbered)).transpose()
     })
 }
+
+#[pyfunction]
+pub fn simplest(candidates: Vec<(f64, [f64; 3])>, bound: f64) -> Option<usize> {
+    Rule::simplest(&candidates, bound)
+}

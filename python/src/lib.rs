@@ -8,18 +8,21 @@ mod model;
 mod remote;
 mod rows;
 mod settings;
+mod statistics;
 mod synthetic;
 
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
     use crate::{
+        error::{ClassError, ParameterError},
         file::File,
-        fit::{Plan, fit_pca, fit_pipeline, fit_scaler, search},
+        fit::{Plan, fit_pca, fit_pipeline, fit_scaler, search, simplest},
         model::Model,
         remote::run_pass,
         rows::encode_labels,
         settings::adapters,
+        statistics::{Summary, infer},
         synthetic::synthetic,
     };
 }

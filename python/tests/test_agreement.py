@@ -88,7 +88,7 @@ def test_pca(problem, seed):
     scores = ours.transform(X + 1)
     assert_allclose(scores, theirs.transform(X + 1), atol=1e-7)
     assert_allclose(ours.inverse_transform(scores), theirs.inverse_transform(scores), atol=1e-7)
-    assert_allclose(ours.score(X), theirs.score(X), rtol=1e-6)
+    assert_allclose(ours.score(X), theirs.set_params(whiten=False).score(X), rtol=1e-6)
 
 
 @pytest.mark.parametrize("with_mean", [True, False])
@@ -123,7 +123,10 @@ def test_logistic_regression_cv(problem, seed):
         fit_intercept=[True, False],
         use_legacy_attributes=[True, False],
     )
-    params |= {"Cs": [0.1, 0.3, 2.0], "cv": 3, "l1_ratios": np.array([0.2, 0.7]) if seed < 3 else "warn"}
+    params |= {"Cs": [0.1, 0.3, 2.0], "cv": 3} | ({"l1_ratios": np.array([0.2, 0.7])} if seed < 3 else {})
+    if "alphas" in linear_model.LogisticRegressionCV().get_params():
+        # From 1.10, scikit-learn counts class weights in the scores too.
+        params["class_weight"] = None
     solver, w = ("saga", None) if seed < 3 else ("newton-cholesky", weights(rng, len(y)))
     ours = eigenfit.LogisticRegressionCV(**params).fit(X, y, w)
     theirs = linear_model.LogisticRegressionCV(

@@ -1,6 +1,8 @@
 """Dask collections, on a cluster of processes on loopback."""
 
 import os
+import subprocess
+import sys
 
 import dask.array as da
 import dask.dataframe as dd
@@ -159,3 +161,36 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, problem, monkeypatch
     assert len(passes) > 4
     assert_array_equal(model.coef_, expected.coef_)
     assert_array_equal(model.intercept_, expected.intercept_)
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "boolean", "int64[pyarrow]", "category", "string"])
+def test_labels_of_pandas_own_types_are_classes(problem, dtype):
+    X, y = problem()
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=pd.Series(y).astype(dtype), w=pd.array(y + 1, "Int64"))
+    spread, columns = dd.from_pandas(frame, 3), frame.columns[:-2].tolist()
+    found = LogisticRegression().fit(spread[columns], spread["y"], spread["w"])
+    assert_allclose(found.coef_, LogisticRegression().fit(X, y, y + 1).coef_, rtol=1e-6)
+    assert found.score(spread[columns], spread["y"]) > 0.6
+    frame.loc[5, "y"] = None
+    with pytest.raises(ValueError, match=r"missing|NaN"):
+        LogisticRegression().fit(spread[columns], dd.from_pandas(frame, 3)["y"])
+
+
+def test_arrays_with_query_planning():
+    script = """if True:
+        import dask.array as da, eigenfit, numpy as np
+        X = np.random.default_rng(0).normal(size=(200, 4))
+        y, spread = X[:, 0] + X[::-1, 1] > 0, da.from_array(X, (70, 2))
+        model = eigenfit.LogisticRegression().fit(spread, da.from_array(y, 50), np.ones(200))
+        assert (model.predict(spread).compute() == eigenfit.LogisticRegression().fit(X, y).predict(X)).all()
+        import dask.dataframe as dd, pandas as pd
+        frame = dd.from_pandas(pd.DataFrame(X), 3)
+        assert np.allclose(eigenfit.PCA().fit(frame).components_, eigenfit.PCA().fit(X).components_)
+        from distributed import Client
+        with Client(processes=False, dashboard_address=None):
+            again = eigenfit.LogisticRegression().fit(spread, da.from_array(y, 50))
+        assert np.allclose(again.coef_, model.coef_)
+    """
+    subprocess.run(
+        [sys.executable, "-c", script], env={**os.environ, "DASK_ARRAY__QUERY_PLANNING": "True"}, check=True
+    )

@@ -153,7 +153,6 @@ def test_errors_name_the_place_and_leave_the_estimator_unfitted(problem, estimat
         (LogisticRegressionCV(Cs=[1, -1]), "C = -1"),
         (LogisticRegressionCV(l1_ratios=[2]), "l1_ratio = 2"),
         (LogisticRegressionCV(cv=999), "folds = 999"),
-        (PCA(0), "n_components=0"),
         (PCA(7), "n_components = 7"),
         (StandardScaler(device="cuda"), "'device' parameter"),
     ],

@@ -33,6 +33,6 @@ impl Rates {
     pub const CARD: Self =
         Self { operation: 0.05, read: 4.0, round_trip: 6e7, rough_columns: usize::MAX, ..Self::HOST };
 
-    /// A card for data centres, whose matrix units run the products.
+    /// A card for data centres, at an assumed 100 TFLOP/s on matrix units and 3 TB/s.
     pub const DATA_CENTRE: Self = Self { operation: 0.003, read: 0.4, round_trip: 3e7, ..Self::CARD };
 }

@@ -7,7 +7,7 @@ use ndarray::AsArray;
 
 use super::variances::variances;
 use super::*;
-use crate::backend::{Batch, RowData, Weighting};
+use crate::backend::{Batch, Passes, RowData, Weighting};
 use crate::{Data, Device, Error, Label, Result};
 
 /// One coefficient with its standard error.
@@ -75,28 +75,42 @@ impl LogisticRegression {
         x: &(impl Data + ?Sized),
         labels: impl AsArray<'a, L>,
     ) -> Result<Inference<L>> {
-        let settings = &self.0;
-        if settings.c != f64::INFINITY {
-            return Err(Error::parameter("C", settings.c, "standard errors need a fit with no penalty"));
-        }
         let (classes, codes) = labelled(device, labels.into())?;
+        let passes =
+            x.passes(device, RowData::labelled(&codes, classes.len()), Classifier::work(classes.len(), 1))?;
+        self.0.infer_passes(&passes, classes)
+    }
+}
+
+impl Classifier {
+    /// [`LogisticRegression::infer`] for rows that carry their own class numbers, which index the sorted `classes`.
+    pub fn infer_passes<L: Label>(&self, passes: &Passes<'_>, classes: Vec<L>) -> Result<Inference<L>> {
+        if !self.has_probabilities() {
+            return Err(Error::parameter(
+                "classifier",
+                "linear SVC",
+                "only logistic regression has standard errors",
+            ));
+        }
+        if self.c != f64::INFINITY {
+            return Err(Error::parameter("C", self.c, "standard errors need a fit with no penalty"));
+        }
         let count = classes.len();
-        let passes = x.passes(device, RowData::labelled(&codes, count), Classifier::work(count, 1))?;
-        let model = settings.fit_passes(&passes, classes)?;
+        let model = self.fit_passes(passes, classes)?;
         model.convergence().expect_optimum(model.classes())?;
         let totals = passes.census()?.class_weights(&Weighting::default());
-        let by_class = settings.class_factors(&totals);
+        let by_class = self.class_factors(&totals);
         if let Some(k) = (0..count).find(|&k| totals[k] == 0.0 || by_class.get(k) == Some(&0.0)) {
             return Err(Error::class(&model.classes()[k], "has no weight, so its odds cannot be estimated"));
         }
         let weightings = vec![Weighting { by_class, ..Weighting::default() }];
-        let batch = Batch { weightings, ..Batch::new(settings.loss(count), model.affine().clone()) };
-        let variances = passes.install(|| variances(&passes, batch, settings.intercept))?;
+        let batch = Batch { weightings, ..Batch::new(self.loss(count), model.affine().clone()) };
+        let variances = passes.install(|| variances(passes, batch, self.intercept))?;
         let estimate = |k: usize, at: usize, value: &dyn Fn(usize) -> f64| Estimate {
             value: if count == 2 { value(0) } else { value(k + 1) - value(0) },
             standard_error: variances[[k, at]].sqrt(),
         };
-        let skip = usize::from(settings.intercept);
+        let skip = usize::from(self.intercept);
         let intercepts = (0..(count - 1) * skip).map(|k| estimate(k, 0, &|k| model.intercept()[k])).collect();
         let row = |k| {
             (0..passes.columns()).map(|j| estimate(k, j + skip, &|k| model.coefficients()[[k, j]])).collect()

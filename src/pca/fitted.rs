@@ -73,6 +73,7 @@ impl FittedPca {
         });
         let cancellation = cancellations.reduce(|| 1.0, f64::max);
         let rest = (dropped.iter().sum::<f64>() + spectrum.rest).max(0.0);
+        let rest = if columns.is_rounding(rest, components.view()) { 0.0 } else { rest };
         // Weights are frequencies, so they can make more rows than there are.
         let left_out = problem.rows.max(problem.weight as usize).min(p) - count;
         Ok(Self {
@@ -252,6 +253,11 @@ impl FittedPca {
             return passes.in_double().project(self.affine());
         }
         passes.project(self.affine())
+    }
+
+    /// The same components for rows of this mean and summed weight.
+    pub(super) fn moved_to(self, mean: Vec<f64>, weight: f64) -> Self {
+        Self { mean, weight, ..self }
     }
 
     pub(crate) fn needs_double(&self, passes: &Passes<'_>) -> bool {

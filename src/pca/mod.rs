@@ -4,6 +4,7 @@
 //! multiplies by S, one pass each time. Each checks what rounding may have done to the eigenvalues that it keeps, and
 //! does more work where that exceeds the tolerance. `cost` chooses among them.
 
+mod batches;
 mod cost;
 mod fitted;
 mod power;
@@ -14,6 +15,7 @@ mod wide;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
+pub use batches::RowSummary;
 pub use fitted::FittedPca;
 
 use self::cost::{Costs, Place};

@@ -1,12 +1,12 @@
 //! What the routes share: the question, the tolerance, and what counts as no variance.
 
-use ndarray::{Array2, aview1};
+use ndarray::{Array2, ArrayView2, aview1};
 
 use super::{Pca, PcaSolver};
 use crate::backend::{Affine, Census, Moments, Passes, Weighting};
 use crate::error::{Result, expect_count};
 use crate::real::Precision;
-use crate::solver::eigen::{Spectrum, Wanted, along, orthogonalise};
+use crate::solver::eigen::{Spectrum, Wanted, along, coverage, orthogonalise};
 use crate::spread::{divisor, is_constant, rounding};
 
 /// Problems of up to this many multiply-adds go on to rounding level: it takes a millisecond or so.
@@ -144,6 +144,14 @@ impl Columns {
     /// The floor that is `share` of each column's squares, or more where that would be null.
     pub fn floor(&self, share: f64) -> Vec<f64> {
         self.squares.iter().zip(&self.null).map(|(squares, null)| null.max(share * squares)).collect()
+    }
+
+    /// Whether rounding the stored values accounts for `rest`, the squares outside these directions.
+    pub fn is_rounding(&self, rest: f64, directions: ArrayView2<'_, f64>) -> bool {
+        // One large column's rounding must not hide all that a small one holds.
+        self.varying().all(|j| rest < 1e-6 * self.squares[j])
+            && rest
+                <= self.null.iter().zip(coverage(directions)).map(|(null, part)| null * (1.0 - part)).sum()
     }
 
     /// Whether an `error` in the trace spoils `rest`, the sum behind the noise variance, as one huge column can.

@@ -1,10 +1,11 @@
 //! Rules for choosing a candidate from its scores.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use super::Comparison;
 use super::comparison::TIE;
+use super::{Candidate, Comparison, Scores};
 use crate::{Error, Result};
 
 /// How a search chooses. The simplest candidate has the fewest components, then the strongest penalty.
@@ -27,6 +28,13 @@ impl Rule {
         Self::Custom(Arc::new(choose))
     }
 
+    /// Among scores that reach `bound`, the index of the first of least size. Higher scores are better, and a size is
+    /// the number of components, then C, then the rank.
+    pub fn simplest(candidates: &[(f64, [f64; 3])], bound: f64) -> Option<usize> {
+        let near = (0..candidates.len()).filter(|&index| candidates[index].0 - bound >= -TIE);
+        near.min_by(|&a, &b| candidates[a].1.partial_cmp(&candidates[b].1).unwrap_or(Ordering::Equal))
+    }
+
     /// Sets the choice, and the bound if this rule has one.
     pub(super) fn apply(&self, comparison: &mut Comparison) -> Result<()> {
         let (best, count) = (comparison.candidates[comparison.best].score(), comparison.candidates.len());
@@ -45,14 +53,13 @@ impl Rule {
         };
         let sign = if comparison.metrics[0].higher_is_better() { 1.0 } else { -1.0 };
         let bound = best.mean - sign * margin;
-        let near =
-            comparison.candidates.iter().enumerate().filter(|(_, c)| sign * (c.score().mean - bound) >= -TIE);
-        let simplest = near.min_by(|(_, a), (_, b)| {
-            let by_penalty = a.pipeline.classifier().c().total_cmp(&b.pipeline.classifier().c());
-            a.features.total_cmp(&b.features).then(by_penalty).then(a.score().rank.cmp(&b.score().rank))
-        });
-        (comparison.chosen, comparison.bound) =
-            (simplest.map_or(comparison.best, |(index, _)| index), Some(bound));
+        let standing = |candidate: &Candidate| {
+            let Scores { mean, rank, .. } = candidate.score();
+            (sign * mean, [candidate.features, candidate.pipeline.classifier().c(), *rank as f64])
+        };
+        let simplest =
+            Self::simplest(&Vec::from_iter(comparison.candidates.iter().map(standing)), sign * bound);
+        (comparison.chosen, comparison.bound) = (simplest.unwrap_or(comparison.best), Some(bound));
         Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use eigenfit::backend::{Reference, RowData};
 use eigenfit::synthetic::Synthetic;
-use eigenfit::{Data, Device, Error, FittedPca, Pca, PcaSolver};
+use eigenfit::{Data, Device, Error, FittedPca, Pca, PcaSolver, RowSummary};
 use ndarray::{Array2, Axis, ShapeBuilder, s};
 
 use crate::common::{assert_close, dataset, devices, noise};
@@ -197,4 +197,16 @@ fn a_stored_model_is_checked() {
         broken[field] = value.into();
         assert!(matches!(read(broken).check(), Err(Error::Model(message)) if message.contains(field)));
     }
+}
+
+#[test]
+fn merged_summaries_give_the_fit_of_all_rows() {
+    let (device, x) = (Device::cpu(), iris() + 1e6);
+    let of = |rows: std::ops::Range<usize>| RowSummary::of(&device, &x.slice(s![rows, ..])).unwrap();
+    let summary = of(0..1).merge(&of(1..100)).unwrap().merge(&of(100..150)).unwrap();
+    let pca = Pca::new(2).fit_summary(&device, &summary).unwrap();
+    assert_close(pca.explained_variance(), &[4.228241706035, 0.2426707479286], 1e-8);
+    assert_close(pca.transform(&device, &x).unwrap().row(0), &[-2.68412562597, 0.3193972465851], 1e-6);
+    let narrow = RowSummary::of(&device, &x.slice(s![.., ..3])).unwrap();
+    assert!(summary.merge(&narrow).unwrap_err().to_string().contains("columns of X"));
 }

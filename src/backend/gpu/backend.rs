@@ -201,11 +201,10 @@ impl<'a> Gpu<'a> {
     /// `rough` says whether its products over columns, and those over rows, may be.
     fn on_units(&self, rough: [bool; 2], gains: impl Fn(&Shapes) -> bool) -> Result<Option<Shapes>> {
         let Workspace { context, settings, .. } = &*self.space;
-        let is_exact_faster =
-            settings.matrix_units()? == MatrixUnits::On || context.adapter().is_for_data_centres();
+        let is_forced = settings.matrix_units()? == MatrixUnits::On;
         let with = |units: &dyn Fn(bool) -> Option<Units>| {
             let [over_columns, over_rows] =
-                rough.map(|rough| (rough || is_exact_faster).then(|| units(!rough)).flatten());
+                rough.map(|rough| (rough || is_forced).then(|| units(!rough)).flatten());
             Some(self.plain().with_units(over_columns, over_rows)).filter(&gains)
         };
         if !self.wants_units()? || with(&|exact| Some(Units { exact, ..context.claimed_units[0] })).is_none()

@@ -32,7 +32,7 @@ impl Layout {
         // Few sizes, so that the next call can use the same scratch.
         let ample = match rows.saturating_mul(row_bytes) {
             ..=0x40_0000 => 4 << 20,
-            ..=0x4000_0000 => 64 << 20,
+            0x40_0001..=0x4000_0000 => 64 << 20,
             _ => 256 << 20,
         };
         let work = limit.min(ample).min(budget.map_or(usize::MAX, |budget| budget / 32)).max(256) / 256 * 256;

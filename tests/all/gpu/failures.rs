@@ -181,8 +181,12 @@ pub fn in_new_process(test: &str, variables: &[(&str, &str)], check: impl FnOnce
 
 /// Where `auto` runs a modest matrix when told that the work is immense.
 fn auto_report<T: Real>() -> eigenfit::Result<Report> {
+    report_on::<T>(&Device::auto())
+}
+
+fn report_on<T: Real>(device: &Device) -> eigenfit::Result<Report> {
     let x = noise(20_000, 4, 1).mapv(T::of);
-    let passes = x.passes(&Device::auto(), RowData::default(), Work { passes: 1.0, products: 1e15 })?;
+    let passes = x.passes(device, RowData::default(), Work { passes: 1.0, products: 1e15 })?;
     passes.scatter(weightings())?;
     Ok(passes.report())
 }
@@ -220,7 +224,7 @@ fn no_adapter_is_an_error_or_a_reported_move() {
     in_new_process("failures::no_adapter_is_an_error_or_a_reported_move", &[("WGPU_BACKEND", "gl")], || {
         assert!(gpu_error(Device::gpu()).contains("mesa-vulkan-drivers"));
         assert_eq!((Device::adapters(), Device::prefer_gpu().name()), (vec![], "cpu".into()));
-        let report = auto_report::<f32>().unwrap();
+        let report = report_on::<f32>(&Device::auto().with_fault(Fault::PosesAsCard)).unwrap();
         assert!(report.device == "cpu" && report.moved_to_cpu.unwrap().contains("no adapter"));
     });
 }

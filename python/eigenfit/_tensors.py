@@ -1,0 +1,22 @@
+"""Arrays of other libraries, through DLPack."""
+
+from typing import Any
+
+import numpy as np
+
+
+def on_host(value: Any) -> Any:
+    """A tensor as a NumPy array: its own memory on the CPU, and a copy from a GPU. Anything else as it is."""
+    if (
+        isinstance(value, np.ndarray)
+        or not hasattr(value, "__dlpack_device__")
+        or hasattr(value, "null_count")
+    ):
+        return value
+    is_torch = type(value).__module__.partition(".")[0] == "torch"
+    if is_torch:
+        value = value.detach().cpu()
+    if "bfloat16" in str(value.dtype):
+        # NumPy's DLPack has no such type.
+        value = value.float() if is_torch else value.astype(np.float32)
+    return np.from_dlpack(value) if value.__dlpack_device__()[0] == 1 else np.from_dlpack(value, device="cpu")
