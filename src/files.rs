@@ -44,17 +44,51 @@ fn replace(path: &Path, write: impl FnOnce(&mut (dyn Write + Send)) -> io::Resul
         write(&mut writer).and_then(|()| writer.flush())
     };
     let Some(target) = replaceable(path)? else { return fill(&File::options().append(true).open(path)?) };
-    // Opened here, since tempfile's own files are private to their owner whatever the umask.
-    let temporary = tempfile::Builder::new()
-        .prefix(".eigenfit-")
-        .make_in(folder(&target), |name| File::create_new(name))?;
-    if let Ok(old) = fs::metadata(&target) {
-        temporary.as_file().set_permissions(old.permissions())?;
+    let complete = |file: &File| {
+        fs::metadata(&target).map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        fill(file).and_then(|()| file.sync_all())
+    };
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".eigenfit-");
+    #[cfg(target_os = "linux")]
+    if let Some(file) = nameless::create(folder(&target)) {
+        complete(&file)?;
+        return Ok(builder.make_in(folder(&target), |name| nameless::link(&file, name))?.persist(target)?);
     }
-    fill(temporary.as_file())?;
-    temporary.as_file().sync_all()?;
+    // Opened here, since tempfile's own files are private to their owner whatever the umask.
+    let temporary = builder.make_in(folder(&target), |name| File::create_new(name))?;
+    complete(temporary.as_file())?;
     temporary.persist(target)?;
     Ok(())
+}
+
+/// A file that has no name until it is complete, so that a process that is stopped leaves nothing.
+#[cfg(target_os = "linux")]
+mod nameless {
+    use std::ffi::CString;
+    use std::os::fd::AsRawFd;
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use super::{File, Path, io};
+
+    const DESCRIPTORS: &str = "/proc/self/fd";
+
+    /// `None` where the file system has no such files.
+    pub fn create(folder: &Path) -> Option<File> {
+        let file = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder).ok();
+        file.filter(|_| Path::new(DESCRIPTORS).is_dir())
+    }
+
+    pub fn link(file: &File, name: &Path) -> io::Result<()> {
+        let from = CString::new(format!("{DESCRIPTORS}/{}", file.as_raw_fd()))?;
+        let to = CString::new(name.as_os_str().as_bytes())?;
+        // SAFETY: both are C strings that outlive the call.
+        let status = unsafe {
+            libc::linkat(libc::AT_FDCWD, from.as_ptr(), libc::AT_FDCWD, to.as_ptr(), libc::AT_SYMLINK_FOLLOW)
+        };
+        if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
 }
 
 fn replaceable(path: &Path) -> io::Result<Option<PathBuf>> {

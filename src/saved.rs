@@ -14,7 +14,8 @@ use crate::{
 };
 
 const FORMAT: &str = "eigenfit";
-const VERSION: u64 = 1;
+/// Version 1 lacks only fields that have defaults.
+const VERSION: u64 = 2;
 
 /// Any fitted model. A bare classifier is a pipeline of one step.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -120,10 +121,10 @@ impl<L: Label + Serialize + DeserializeOwned> ModelFile<L> {
         if format != FORMAT {
             return Err(Error::Model(format!("its format is {format:?}")));
         }
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             let advice = if version > VERSION { "; it needs a newer eigenfit" } else { "" };
             return Err(Error::Model(format!(
-                "it has format version {version} and this release reads {VERSION}{advice}"
+                "it has format version {version} and this release reads 1 to {VERSION}{advice}"
             )));
         }
         let file: Self = serde_json::from_slice(json).map_err(invalid)?;

@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from ._encoder import TableEncoder
 from ._file import RowFile, open
 from ._grid_search import GridSearchCV
 from ._inference import Inference
@@ -11,7 +12,7 @@ from ._logistic_cv import LogisticRegressionCV
 from ._native import ClassError, ParameterError, adapters
 from ._pca import PCA
 from ._plain import to_sklearn
-from ._saved import TableEncoder, load, save
+from ._saved import load, save
 from ._scaler import StandardScaler
 
 __version__ = version("eigenfit")

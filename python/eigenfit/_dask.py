@@ -42,7 +42,7 @@ def as_matrix(X: Any) -> Any:
             raise ValueError(f"{where} has dtype {dtype}; only real numbers are supported")
     dtype = np.float32 if all(dtype in (np.float32, np.float16) for dtype in dtypes) else np.float64
     X = X.astype(dtype)
-    X = X.to_dask_array() if hasattr(X, "columns") else X
+    X = X.values if hasattr(X, "columns") else X
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
@@ -88,7 +88,7 @@ def pinned(array: Any) -> Any:
 
 
 def as_vector(column: Any) -> Any:
-    column = column.to_dask_array() if hasattr(column, "to_dask_array") else column
+    column = column.values if hasattr(column, "to_dask_array") else column
     if column.ndim != 1:
         raise ValueError(f"y and sample_weight should be 1d arrays, got {column.ndim} dimensions instead.")
     return pinned(column)

@@ -13,9 +13,16 @@ from ._settings import Array, place
 class RowFile:
     """Rows that every pass reads from disk. Made by :func:`eigenfit.open`."""
 
-    def __init__(self, path: str | os.PathLike[str], columns: list[str] | None, exclude: list[str]) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        columns: list[str] | None,
+        exclude: list[str],
+        encoder: _native.Encoder | None = None,
+    ) -> None:
         self.path = os.path.abspath(path)
-        self._file = _native.File(self.path, columns, exclude)
+        self._file = _native.File(self.path, columns, exclude, encoder)
+        self._encoder = encoder
         self.columns: list[str] = self._file.features
         self.shape: tuple[int, int] = (self._file.rows, len(self.columns))
         self.dtype: np.dtype[Any] = np.dtype(np.float32 if self._file.single else np.float64)
@@ -36,8 +43,10 @@ class RowFile:
 
     @property
     def _names(self) -> Array | None:
-        """The feature names, unless they are the stand-ins of a `.npy` file."""
-        named = not all(name.removeprefix("column_").isdecimal() for name in self.columns)
+        """The feature names. A lone array has none, nor has an encoder's output."""
+        named = self._encoder is None and not all(
+            name.removeprefix("column_").isdecimal() for name in self.columns
+        )
         return np.array(self.columns, dtype=object) if named else None
 
     def __len__(self) -> int:
@@ -50,7 +59,7 @@ class RowFile:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RowFile, (self.path, self.columns, [])
+        return RowFile, (self.path, None if self._encoder else self.columns, [], self._encoder)
 
     def __repr__(self) -> str:
         return f"<RowFile {self.path!r}: {self.shape[0]} x {self.shape[1]} {self.dtype}>"
@@ -59,10 +68,10 @@ class RowFile:
 def open(
     path: str | os.PathLike[str], *, columns: Iterable[str] | None = None, exclude: str | Iterable[str] = ()
 ) -> RowFile:
-    """Opens a `.npy` file, a Parquet file or a folder of Parquet files without reading its rows.
+    """Opens Parquet, a folder of it, `.npy` or safetensors without reading the rows.
 
-    X is `columns`, or all columns, less those in `exclude`. The columns of a `.npy` file are called
-    `column_1`, `column_2` and so on.
+    X is `columns`, or all but a stored index, less those in `exclude`. The columns of a lone array are called
+    `column_1`, `column_2` and so on. For text, gaps and identifiers, put a `TableEncoder` first.
     """
     return RowFile(path, None if columns is None else _listed(columns), _listed(exclude))
 

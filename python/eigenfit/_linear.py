@@ -116,6 +116,7 @@ class Classifier(Estimator):
         self.coef_: Array = found["coef"]
         self.intercept_: Array = found["intercept"]
         self.n_features_in_ = self.coef_.shape[1]
+        self.threshold_: float | None = found["threshold"]
         self.excess_: float | None = found["excess"]
         self.excess_proved_: bool = found["proved"]
         # A small problem is solved on its sample, which is all of it, and takes no further step.
@@ -127,11 +128,17 @@ class Classifier(Estimator):
         return [
             coef if type(coef) is np.ndarray or not sparse.issparse(coef) else coef.toarray(),
             self.intercept_,
+            [] if getattr(self, "threshold_", None) is None else self.threshold_,
         ]
 
     def _rebuilt(self) -> Model:
         coef = np.array(self._parameters()[0], dtype=np.float64, ndmin=2)
-        return Model.classifier(coef, np.broadcast_to(floats(self.intercept_), len(coef)), self._logistic)
+        return Model.classifier(
+            coef,
+            np.broadcast_to(floats(self.intercept_), len(coef)),
+            self._logistic,
+            getattr(self, "threshold_", None),
+        )
 
     def __sklearn_tags__(self) -> Any:
         # Not the tags of scikit-learn's class, which follow the limits of its solvers.

@@ -243,7 +243,7 @@ class LogisticRegressionCV(Logistic, Namesake):
         chosen = np.array(found["chosen"])
         if model is None:
             mean = paths[chosen, np.arange(len(chosen))].mean(axis=0)
-            model = Model.classifier(mean[:, :-1], mean[:, -1], True)
+            model = Model.classifier(mean[:, :-1], mean[:, -1], True, None)
         problem = self._problem(self._adopt(model))
         self.device_ = found["device"]
         self.Cs_, self.l1_ratios_ = cs, ratios

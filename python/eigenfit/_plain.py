@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from sklearn import base
+from sklearn.model_selection import FixedThresholdClassifier
 
 from ._base import Estimator
+from ._encoder import TableEncoder
 from ._grid_search import RULES, GridSearchCV
-from ._saved import TableEncoder
 from ._sklearn import is_scorer
 
 
@@ -43,7 +44,7 @@ def to_sklearn(model: Any) -> Any:
 
 _OURS_ALONE = {
     *("_model", "_summary", "device_", "moved_to_cpu_", "n_passes_", "passes_by_device_"),
-    *("excess_", "excess_proved_", "rank_", "batched_"),
+    *("excess_", "excess_proved_", "rank_", "batched_", "threshold_"),
 }
 
 
@@ -59,4 +60,8 @@ def _namesake(model: Any) -> Any:
         model._translate(parameters, attributes, names)
     plain = kind(**to_sklearn({name: value for name, value in parameters.items() if name in names}))
     vars(plain).update(to_sklearn(attributes))
+    if getattr(model, "threshold_", None) is not None:
+        outer = FixedThresholdClassifier(plain, threshold=model.threshold_)
+        outer.estimator_ = plain
+        return outer
     return plain

@@ -8,6 +8,7 @@ use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
 use crate::call::brief;
+use crate::encoder::Encoder;
 use crate::error::raise;
 use crate::settings::Place;
 
@@ -40,12 +41,18 @@ pub enum Opened {
     F64(Streamed<RowFile, f64>),
 }
 
-/// An open `.npy` file, Parquet file or folder of Parquet files.
+/// An open file, or folder of Parquet files.
 #[pyclass(frozen, module = "eigenfit._native")]
 pub struct File(pub Opened);
 
 impl File {
-    fn source(&self) -> &RowFile {
+    /// The columns that are not in X.
+    pub fn unselected(&self) -> Vec<String> {
+        let selected = std::collections::HashSet::<String>::from_iter(self.source().features());
+        self.source().names().iter().filter(|name| !selected.contains(*name)).cloned().collect()
+    }
+
+    pub fn source(&self) -> &RowFile {
         match &self.0 {
             Opened::F32(x) => x.source(),
             Opened::F64(x) => x.source(),
@@ -61,9 +68,12 @@ impl File {
         path: PathBuf,
         columns: Option<Vec<String>>,
         exclude: Vec<String>,
+        encoder: Option<Bound<'_, Encoder>>,
     ) -> PyResult<Self> {
+        let encoder = encoder.map(|encoder| encoder.get().0.clone());
         let open = || {
-            columns.iter().try_fold(RowFile::open(path)?, |file, names| file.select(names))?.without(&exclude)
+            let file = columns.iter().try_fold(RowFile::open(path)?, |file, names| file.select(names))?;
+            encoder.into_iter().try_fold(file.without(&exclude)?, RowFile::encoded)
         };
         let file = py.detach(open).map_err(raise)?;
         Ok(Self(match file.precision() {

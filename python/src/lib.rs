@@ -1,6 +1,7 @@
 //! The native half of the Python package. It converts arguments and results; `_native.pyi` describes each item.
 
 mod call;
+mod encoder;
 mod error;
 mod file;
 mod fit;
@@ -15,6 +16,7 @@ mod synthetic;
 mod _native {
     #[pymodule_export]
     use crate::{
+        encoder::Encoder,
         error::{ClassError, ParameterError},
         file::File,
         fit::{Plan, fit_pca, fit_pipeline, fit_scaler, search, simplest},

@@ -4,17 +4,17 @@ use std::path::PathBuf;
 
 use eigenfit::backend::{Affine, Moments, Report, RowData};
 use eigenfit::prelude::*;
-use eigenfit::table::{Cells, Table};
 use eigenfit::{
     AnyLabel, Convergence, Error, FittedPca, FittedScaler, Model as Kind, ModelFile, Real, Result, Stop,
     Values,
 };
 use ndarray::{AsArray, Dimension};
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
+use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2, ToPyArray};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::{brief, interruptible};
+use crate::encoder::Encoder;
 use crate::error::raise;
 use crate::file::PlainLabel;
 use crate::rows::{Matrix, either, to_numpy};
@@ -28,13 +28,6 @@ pub struct Model(ModelFile);
 enum Output {
     Values(Values),
     Indices(Vec<u32>),
-}
-
-#[derive(FromPyObject)]
-enum Column<'py> {
-    Numbers(Vector<'py>),
-    Integers(PyReadonlyArray1<'py, i64>),
-    Text(Vec<Option<String>>),
 }
 
 impl Model {
@@ -108,7 +101,7 @@ impl Model {
         py.detach(|| ModelFile::load(path)).map(Self).map_err(raise)
     }
 
-    /// Writes these steps as one file. The first may be a model that only lends its encoder.
+    /// Writes these steps as one file.
     #[staticmethod]
     fn save(
         py: Python<'_>,
@@ -116,10 +109,10 @@ impl Model {
         steps: Vec<Bound<'_, Self>>,
         classes: Vec<PlainLabel>,
         columns: Option<Vec<String>>,
+        encoder: Option<Bound<'_, Encoder>>,
     ) -> PyResult<()> {
-        let mut files: Vec<ModelFile> = steps.iter().map(|step| step.get().0.clone()).collect();
-        let encoder = files.first().and_then(|first| first.encoder.clone());
-        let mut kinds = files.drain(usize::from(encoder.is_some())..).map(|file| file.model).peekable();
+        let encoder = encoder.map(|encoder| encoder.get().0.clone());
+        let mut kinds = steps.iter().map(|step| step.get().0.model.clone()).peekable();
         let scaler = kinds.next_if(|kind| matches!(kind, Kind::Scaler(_)));
         let pca = kinds.next_if(|kind| matches!(kind, Kind::Pca(_)));
         let model = match (scaler, pca, kinds.next(), kinds.next()) {
@@ -167,11 +160,19 @@ impl Model {
     }
 
     #[staticmethod]
-    fn classifier(coef: PyReadonlyArray2<'_, f64>, bias: Vec<f64>, logistic: bool) -> PyResult<Self> {
+    fn classifier(
+        coef: PyReadonlyArray2<'_, f64>,
+        bias: Vec<f64>,
+        logistic: bool,
+        threshold: Option<f64>,
+    ) -> PyResult<Self> {
         let coef = coef.as_array().as_standard_layout().into_owned();
         let classes = (0..coef.nrows().max(2) as i64).map(AnyLabel::Integer).collect();
         let map = Affine { origin: vec![0.0; coef.ncols()], coef, bias };
-        FittedClassifier::from_affine(map, classes, logistic).map(Self::of_classifier).map_err(raise)
+        FittedClassifier::from_affine(map, classes, logistic)
+            .and_then(|model| model.with_threshold(threshold))
+            .map(Self::of_classifier)
+            .map_err(raise)
     }
 
     /// The scaler of the rows of both.
@@ -202,8 +203,10 @@ impl Model {
                     && same(variance, pca.explained_variance())
                     && same(whiten, &[f64::from(pca.whitens())][..])
             }
-            (Kind::Classifier(model), [coef, intercept]) => {
-                same(coef, model.coefficients()) && same(intercept, model.intercept())
+            (Kind::Classifier(model), [coef, intercept, threshold]) => {
+                same(threshold, model.threshold().as_slice())
+                    && same(coef, model.coefficients())
+                    && same(intercept, model.intercept())
             }
             _ => false,
         }
@@ -214,6 +217,7 @@ impl Model {
         Ok(match &self.0.model {
             Kind::Pca(pca) => split(pca).map_err(raise)?,
             Kind::Classifier(all) => {
+                let all = all.clone().with_sorted_classes();
                 let mut steps = Vec::from_iter(all.scaler().cloned().map(Self::of_scaler));
                 steps.extend(all.pca().map_or(Ok(Vec::new()), split).map_err(raise)?);
                 steps.push(Self::of_classifier(all.last_step()));
@@ -263,6 +267,7 @@ impl Model {
                     coef: model.coefficients().to_pyarray(py),
                     intercept: vector(model.intercept()),
                     c: model.c(),
+                    threshold: model.threshold(),
                     logistic: model.has_probabilities(),
                     iterations: iterations,
                     problem: (stop != Stop::Optimum).then(|| stop.to_string()),
@@ -304,35 +309,8 @@ impl Model {
         self.0.columns.clone()
     }
 
-    /// The columns that its encoder reads, and the features that it makes.
     #[getter]
-    fn encoding(&self) -> Option<(Vec<String>, Vec<String>)> {
-        let encoder = self.0.encoder.as_ref()?;
-        Some((
-            encoder.sources().iter().map(|source| source.column.clone()).collect(),
-            encoder.feature_names(),
-        ))
-    }
-
-    fn encode<'py>(
-        &self,
-        py: Python<'py>,
-        columns: Vec<(String, Column<'py>)>,
-        place: Place,
-    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let encoder = self.0.encoder.as_ref().ok_or_else(|| raise(self.lacks("encoder")))?;
-        let cells = columns.iter().map(|(name, column)| {
-            let cells = match column {
-                Column::Numbers(values) => Cells::Numbers(values.as_array()),
-                Column::Integers(values) => Cells::Integers(values.as_array()),
-                Column::Text(values) => Cells::Text(values.iter().map(Option::as_deref).collect()),
-            };
-            (name, cells)
-        });
-        let cells: Vec<_> = cells.collect();
-        Ok(brief(py, &place, |device| {
-            device.install(|| encoder.transform(&Table::from_columns(cells)?, None))
-        })?
-        .into_pyarray(py))
+    fn encoder(&self) -> Option<Encoder> {
+        self.0.encoder.clone().map(Encoder)
     }
 }

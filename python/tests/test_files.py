@@ -52,7 +52,7 @@ def test_saved_and_pickled_models_give_the_same_bits(table, estimator, method, t
 
 def test_a_pickle_holds_the_versioned_format_and_public_names(table):
     pickled = pickle.dumps(LogisticRegression().fit(*table))
-    assert b'"format":"eigenfit","version":1' in pickled
+    assert b'"format":"eigenfit","version":2' in pickled
     assert b"_linear" not in pickled
     with pytest.raises(ValueError, match="newer eigenfit"):
         pickle.loads(pickled.replace(b'"version":1', b'"version":9'))

@@ -229,6 +229,7 @@ impl Classifier {
         let coef: Vec<_> = parts.iter().map(|part| part.map.coef.view()).collect();
         let objective: f64 = parts.iter().map(|part| part.objective).sum();
         LinearModel {
+            threshold: None,
             kind: self.kind,
             c: self.c.is_finite().then_some(self.c),
             map: Affine {

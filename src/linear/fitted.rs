@@ -53,6 +53,29 @@ pub(crate) struct LinearModel {
     /// The decision values at 0. Predictions use `map`, in which large offsets do not cancel.
     pub intercept: Vec<f64>,
     pub convergence: Convergence,
+    /// Format version 1 has none.
+    #[serde(default)]
+    pub threshold: Option<f64>,
+}
+
+impl LinearModel {
+    /// The same predictions, when class k is the one that was `order[k]`.
+    pub fn reorder(&mut self, order: &[usize]) {
+        if order == [1, 0] {
+            self.map
+                .coef
+                .iter_mut()
+                .chain(&mut self.map.bias)
+                .chain(&mut self.intercept)
+                .for_each(|v| *v = 0.0 - *v);
+            self.threshold =
+                self.threshold.map(|threshold| f64::from(self.kind == Kind::Logistic) - threshold);
+        } else if order.len() > 2 {
+            self.map.coef = self.map.coef.select(Axis(0), order);
+            self.map.bias = order.iter().map(|&k| self.map.bias[k]).collect();
+            self.intercept = order.iter().map(|&k| self.intercept[k]).collect();
+        }
+    }
 }
 
 /// A fitted [`LogisticRegression`](crate::LogisticRegression) or [`LinearSvc`](crate::LinearSvc).
@@ -85,6 +108,7 @@ impl<L: Label> FittedClassifier<L> {
                 excess: None,
                 separation: None,
             },
+            threshold: None,
         };
         let made = Self::new(model, classes, Report::default());
         made.check().map(|()| made)
@@ -129,6 +153,34 @@ impl<L: Label> FittedClassifier<L> {
         self.model.kind == Kind::Logistic
     }
 
+    /// The probability above which it predicts the last of two classes, or for an SVC the decision value, if one is set.
+    pub fn threshold(&self) -> Option<f64> {
+        self.model.threshold
+    }
+
+    /// The same model with this [`threshold`](Self::threshold). Probabilities and decision values stay as they are.
+    pub fn with_threshold(mut self, threshold: Option<f64>) -> Result<Self> {
+        self.model.threshold = threshold;
+        self.check_threshold().map(|()| self)
+    }
+
+    /// The decision value above which it predicts the last of two classes.
+    pub fn cut(&self) -> f64 {
+        let logit = |p: f64| if self.has_probabilities() { p.ln() - (-p).ln_1p() } else { p };
+        self.threshold().map_or(0.0, logit)
+    }
+
+    fn check_threshold(&self) -> Result<()> {
+        let allowed = match self.threshold() {
+            Some(_) if self.classes.len() != 2 => "it needs two classes",
+            Some(_) if self.cut().is_nan() || self.cut().is_infinite() && !self.has_probabilities() => {
+                if self.has_probabilities() { "a probability lies from 0 to 1" } else { "it must be finite" }
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::parameter("threshold", self.threshold().unwrap_or_default(), allowed))
+    }
+
     /// Why the fit stopped, after how many steps, at which objective, and how near the optimum.
     pub fn convergence(&self) -> Convergence {
         self.model.convergence
@@ -153,7 +205,7 @@ impl<L: Label> FittedClassifier<L> {
         if self.classes.iter().collect::<std::collections::BTreeSet<_>>().len() < classes {
             return Err(Error::Model("a class is listed twice".into()));
         }
-        Ok(())
+        self.check_threshold()
     }
 
     /// Rows × outputs, in the type of `x`.
@@ -203,6 +255,10 @@ impl<L: Label> FittedClassifier<L> {
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
     pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
         let (host, outputs) = (device.host(), self.model.map.outputs());
+        if self.threshold().is_some() {
+            let (values, cut) = (self.decision_values(device, x)?, self.cut());
+            return Ok(values.iter().map(|value| u32::from(value.f64() > cut)).collect());
+        }
         // Many decision values per row would take longer to store than to compute, so they stay in cache.
         let step = (CACHED_VALUES / outputs).max(4 * outputs);
         if outputs < 4 || x.size().0 <= 2 * step || device.adapter().is_some() {

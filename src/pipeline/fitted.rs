@@ -119,6 +119,21 @@ impl<L: Label> FittedPipeline<L> {
         FittedPipeline { scaler, pca, last_step, whole: whole.map_labels(rename) }
     }
 
+    /// See [`FittedClassifier::with_threshold`].
+    pub fn with_threshold(mut self, threshold: Option<f64>) -> Result<Self> {
+        self.last_step.iter_mut().for_each(|last| last.threshold = threshold);
+        Ok(Self { whole: self.whole.with_threshold(threshold)?, ..self })
+    }
+
+    /// The same predictions with the classes in rising order, as scikit-learn expects them.
+    pub fn with_sorted_classes(mut self) -> Self {
+        let mut order = Vec::from_iter(0..self.classes().len());
+        order.sort_by_key(|&k| &self.classes()[k]);
+        let classes = order.iter().map(|&k| self.classes()[k].clone()).collect();
+        self.last_step.iter_mut().chain([&mut self.whole.model]).for_each(|model| model.reorder(&order));
+        Self { whole: FittedClassifier::new(self.whole.model, classes, self.whole.report), ..self }
+    }
+
     /// Checks a deserialised model.
     pub fn check(&self) -> Result<()> {
         self.whole.check()?;

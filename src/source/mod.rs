@@ -139,7 +139,7 @@ impl<S: RowSource, T: Real> Data for Streamed<S, T> {
 }
 
 /// Rows per block: about 16 MiB, and for wide rows enough to outweigh a p × p result, up to 128 MiB.
-fn block_rows(columns: usize, precision: Precision) -> usize {
+pub(crate) fn block_rows(columns: usize, precision: Precision) -> usize {
     let row = columns.max(1) * precision.pick(4, 8);
     ((16 << 20) / row).max((16 * columns).min((128 << 20) / row)).max(1)
 }

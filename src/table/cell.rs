@@ -22,27 +22,23 @@ pub(super) fn word_of(cell: f64) -> Option<usize> {
     (cell.to_bits() >> 32 == WORD_TAG).then_some(cell.to_bits() as u32 as usize)
 }
 
+/// A cell as a number, given the value of each word.
+#[inline]
+pub(super) fn number_of(cell: f64, values: &[f64]) -> f64 {
+    word_of(cell).map_or(cell, |word| values[word])
+}
+
 /// The distinct words of a column, numbered as they come.
 #[derive(Default)]
 pub(super) struct Words(HashMap<String, usize>);
 
 impl Words {
-    /// The cell for a word that is already [`tidy`].
+    /// The cell for a word that is already [`tidy`]. Only an empty one is missing.
     pub fn cell(&mut self, word: &str) -> f64 {
-        if is_missing(word) {
+        if word.is_empty() {
             return MISSING;
         }
         word_cell(self.0.get(word).copied().unwrap_or_else(|| self.code(word.into())))
-    }
-
-    /// The cell for a number from a typed source. Infinity becomes a word, to be refused where it is used.
-    pub fn number(&mut self, value: f64) -> f64 {
-        if value.is_finite() { value } else { self.cell(&value.to_string()) }
-    }
-
-    /// The cell for an integer, which keeps all its digits.
-    pub fn integer(&mut self, value: i128) -> f64 {
-        if value.unsigned_abs() < 1 << 53 { value as i64 as f64 } else { self.cell(&value.to_string()) }
     }
 
     pub fn code(&mut self, word: String) -> usize {
@@ -93,16 +89,22 @@ pub(super) struct Notation {
     pub decimal_comma: bool,
     /// Whether the file or the caller has shown which mark is the decimal one.
     pub known: bool,
+    /// Whether numbers other than plain digits stay words, so that an identifier such as `1.10` keeps its spelling.
+    pub as_typed: bool,
 }
 
 impl Notation {
     /// The finite number that `text` spells. With an unknown notation, `1,234` may have two readings and gets none.
     pub fn parse(self, text: &str) -> Option<f64> {
         let own = parse_with(text, self.decimal_comma);
-        if self.known || !text.contains(if self.decimal_comma { '.' } else { ',' }) {
-            return own;
-        }
-        own.xor(parse_with(text, !self.decimal_comma))
+        let has_mark = text.contains(',') || self.decimal_comma && text.contains('.');
+        if self.known || !has_mark { own } else { own.xor(parse_with(text, !self.decimal_comma)) }
+    }
+
+    /// Whether a cell can be `value`, and forget the `text` that spelt it.
+    #[inline]
+    pub fn can_forget(self, text: &[u8], value: f64) -> bool {
+        !loses_digits(text, value) && (!self.as_typed || text.iter().all(u8::is_ascii_digit))
     }
 }
 

@@ -5,15 +5,13 @@ use std::collections::HashSet;
 
 use rayon::prelude::*;
 
-use super::cell::word_of;
 use super::fitted::{Encoding, FittedEncoder, LeftOut, Reason, Source};
 use super::roles::{Hint, hint, is_date};
-use super::store::{Finder, Kind, Table};
+use super::store::{Kind, Table};
+use super::tally::{Summary, Tally, summarise};
 use crate::error::{Error, Result};
 use crate::threads::on_threads;
 
-/// Training rows summed by one thread at a time.
-const BLOCK: usize = 4096;
 /// Text that rarely repeats is still a category up to this many values, as in a very small table.
 const FEW: usize = 10;
 
@@ -31,52 +29,8 @@ impl Default for Encoder {
     }
 }
 
-/// The numbers of one column on the training rows.
-#[derive(Clone, Copy)]
-struct Summary {
-    present: usize,
-    /// Divided by the number of training rows, so that it cannot overflow.
-    sum: f64,
-    least: f64,
-    greatest: f64,
-}
-
-impl Summary {
-    const EMPTY: Self = Self { present: 0, sum: 0.0, least: f64::INFINITY, greatest: f64::NEG_INFINITY };
-
-    /// Neither side holds NaN, so plain comparisons serve.
-    #[inline]
-    fn merge(&mut self, other: Self) {
-        self.present += other.present;
-        self.sum += other.sum;
-        self.least = if other.least < self.least { other.least } else { self.least };
-        self.greatest = if other.greatest > self.greatest { other.greatest } else { self.greatest };
-    }
-}
-
-/// One read of the rows. `values` gives each column's words as numbers, and is empty for a text column.
-fn summarise(table: &Table, rows: &[usize], values: &[Vec<f64>]) -> Vec<Summary> {
-    let (empty, share) = (vec![Summary::EMPTY; values.len()], 1.0 / rows.len() as f64);
-    let parts = rows.par_chunks(BLOCK).map(|rows| {
-        let mut part = empty.clone();
-        for &row in rows {
-            for ((summary, &cell), values) in part.iter_mut().zip(table.cells.row(row)).zip(values) {
-                let value = word_of(cell).and_then(|word| values.get(word).copied()).unwrap_or(cell);
-                if !value.is_nan() {
-                    summary.merge(Summary { present: 1, sum: value * share, least: value, greatest: value });
-                }
-            }
-        }
-        part
-    });
-    parts.collect::<Vec<_>>().into_iter().fold(empty, |mut total, part| {
-        total.iter_mut().zip(part).for_each(|(total, part)| total.merge(part));
-        total
-    })
-}
-
-/// An encoding and the number of missing values, or why there is none.
-type Verdict = std::result::Result<(Encoding, usize), Reason>;
+/// An encoding, or why there is none.
+type Judged<T = Encoding> = std::result::Result<T, Reason>;
 
 impl Encoder {
     /// Uses every column that suits.
@@ -90,7 +44,7 @@ impl Encoder {
         self
     }
 
-    /// Uses these columns even if they look like identifiers, dates or free text, or are constant.
+    /// Uses these columns even if they are a stored index, look like identifiers, dates or free text, or are constant.
     pub fn keep(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.keep.extend(columns.into_iter().map(Into::into));
         self
@@ -106,45 +60,94 @@ impl Encoder {
         if self.max_categories == 0 {
             return Err(Error::parameter("max_categories", 0, "it must be at least 1"));
         }
-        let mut rows = rows.map_or_else(|| (0..table.rows()).collect(), <[usize]>::to_vec);
-        table.check_rows(&rows)?;
-        if rows.is_empty() {
+        table.check_rows(rows.unwrap_or_default())?;
+        if rows.map_or(table.rows(), <[usize]>::len) == 0 {
             return Err(Error::shape("training rows", "at least 1", 0));
         }
         on_threads(|| {
-            rows.par_sort_unstable();
-            self.learn(table, &rows)
+            let mut rows = rows.map(<[usize]>::to_vec);
+            rows.iter_mut().for_each(|rows| rows.par_sort_unstable());
+            self.learn(table, rows.as_deref())
         })
     }
 
-    fn learn(&self, table: &Table, rows: &[usize]) -> Result<FittedEncoder> {
-        let finder = Finder::new(table.columns().map(|(name, _)| name));
-        let positions = |names: &[String]| -> Result<HashSet<usize>> {
-            names.iter().map(|name| finder.find(name).ok_or_else(|| table.lacks(name))).collect()
-        };
-        let (ignored, kept) = (positions(&self.ignore)?, positions(&self.keep)?);
-        let used: Vec<usize> = (0..table.columns.len()).filter(|at| !ignored.contains(at)).collect();
-        let (mut values, mut named_ids) = (vec![Vec::new(); table.columns.len()], HashSet::new());
-        for &at in used.iter().filter(|&&at| table.columns[at].kind == Kind::Number) {
-            match table.word_values(at) {
-                Ok(found) => values[at] = found,
-                // An identifier may well have a letter in it, as in `536379` and `C536380`.
-                Err(_) if !kept.contains(&at) && hint(&table.columns[at].name) == Hint::Identifier => {
-                    named_ids.insert(at);
+    /// One read of these columns. The `rows` are sorted.
+    fn tally(
+        table: &Table,
+        rows: Option<&[usize]>,
+        columns: &[usize],
+        kept: &HashSet<usize>,
+    ) -> Result<Vec<Tally>> {
+        let share = 1.0 / rows.map_or(table.rows(), <[usize]>::len) as f64;
+        let hint = |at: &usize| if kept.contains(at) { Hint::None } else { hint(&table.columns[*at].name) };
+        let hints: Vec<Hint> = columns.iter().map(hint).collect();
+        let mut tallies: Vec<Tally> = columns.iter().map(|_| Tally::default()).collect();
+        let mut rest = rows;
+        table.each_block(columns, &mut |block| {
+            let rows: Vec<usize> = match &mut rest {
+                Some(rest) => {
+                    let own = rest.split_off(..rest.partition_point(|&row| row < block.rows().end));
+                    own.unwrap_or_default().iter().map(|row| row - block.first_row).collect()
                 }
-                Err(error) => return Err(error),
+                None => (0..block.cells.nrows()).collect(),
+            };
+            let count = |(j, tally): (usize, &mut Tally)| {
+                let column = &block.columns[j];
+                if column.column.kind == Kind::Text {
+                    tally.count_words(block, column, &rows, kept.contains(&columns[j]));
+                    return Ok(Vec::new());
+                }
+                let values = match block.word_values(column) {
+                    // An identifier may well have a letter in it, as in `536379` and `C536380`.
+                    Err(_) if hints[j] == Hint::Identifier => {
+                        tally.has_letters = true;
+                        return Ok(Vec::new());
+                    }
+                    values => values?,
+                };
+                if hints[j] != Hint::None {
+                    tally.count_numbers(block, column, &rows, &values);
+                }
+                Ok(values)
+            };
+            let values: Vec<Result<_>> = tallies.par_iter_mut().enumerate().map(count).collect();
+            let values = values.into_iter().collect::<Result<Vec<_>>>()?;
+            let summaries = summarise(block, &rows, &values, share).into_iter().zip(&block.columns);
+            for (tally, (summary, column)) in tallies.iter_mut().zip(summaries) {
+                if column.column.kind == Kind::Number {
+                    tally.summary.merge(summary);
+                }
             }
-        }
-        let summaries = summarise(table, rows, &values);
-        let verdicts = used.par_iter().map(|&at| match (table.columns[at].kind, kept.contains(&at)) {
-            _ if named_ids.contains(&at) => Err(Reason::Identifier),
-            (Kind::Number, keep) => self.judge_numbers(table, at, rows, (summaries[at], &values[at]), keep),
-            (Kind::Text, keep) => self.judge_text(table, at, rows, keep),
-            (Kind::Date, _) => Err(Reason::Date),
-            (Kind::Unsupported, _) => Err(Reason::Unsupported),
+            Ok(())
+        })?;
+        Ok(tallies)
+    }
+
+    fn learn(&self, table: &Table, rows: Option<&[usize]>) -> Result<FittedEncoder> {
+        let ignored: HashSet<usize> = table.positions(&self.ignore)?.into_iter().collect();
+        let kept: HashSet<usize> = table.positions(&self.keep)?.into_iter().collect();
+        let used: Vec<usize> = (0..table.columns.len()).filter(|at| !ignored.contains(at)).collect();
+        let unread = |at: usize| match table.columns[at].kind {
+            _ if table.is_index(at) && !kept.contains(&at) => Some(Reason::Identifier),
+            Kind::Date => Some(Reason::Date),
+            Kind::Unsupported => Some(Reason::Unsupported),
+            Kind::Number | Kind::Text => None,
+        };
+        let read: Vec<usize> = used.iter().copied().filter(|&at| unread(at).is_none()).collect();
+        let (tallies, rows) =
+            (Self::tally(table, rows, &read, &kept)?, rows.map_or(table.rows(), <[usize]>::len));
+        let verdicts = used.par_iter().map(|&at| {
+            unread(at).map_or(Ok(()), Err)?;
+            let (column, keep) = (&table.columns[at], kept.contains(&at));
+            let (tally, hint) = (&tallies[read.partition_point(|&other| other < at)], hint(&column.name));
+            let encoding = match column.kind {
+                Kind::Number => self.judge_numbers(tally, hint, rows, keep),
+                _ => self.judge_text(tally, hint, rows, keep),
+            };
+            Ok((encoding?, rows - tally.summary.present))
         });
         let mut fitted = FittedEncoder { sources: Vec::new(), left_out: Vec::new() };
-        for (&at, verdict) in used.iter().zip(verdicts.collect::<Vec<Verdict>>()) {
+        for (&at, verdict) in used.iter().zip(verdicts.collect::<Vec<Judged<_>>>()) {
             let column = table.columns[at].name.clone();
             match verdict {
                 Ok((encoding, missing_rows)) => {
@@ -163,60 +166,37 @@ impl Encoder {
         Ok(fitted)
     }
 
-    fn judge_numbers(
-        &self,
-        table: &Table,
-        at: usize,
-        rows: &[usize],
-        (summary, values): (Summary, &[f64]),
-        keep: bool,
-    ) -> Verdict {
-        let Summary { present, sum, least, greatest } = summary;
-        if present == 0 {
-            return Err(Reason::Empty);
-        }
-        if least == greatest && !keep {
-            return Err(Reason::Constant);
-        }
+    fn judge_numbers(&self, tally: &Tally, hint: Hint, rows: usize, keep: bool) -> Judged {
+        let (Summary { present, sum, least, greatest }, distinct) = (tally.summary, tally.distinct.len());
         // Values alone never condemn a column: a measurement can be whole, distinct and rising.
-        let hint = if keep { Hint::None } else { hint(&table.columns[at].name) };
-        if hint != Hint::None {
-            let value = |cell: f64| word_of(cell).map_or(cell, |word| values[word]);
-            let cells = rows.iter().map(|&row| table.cells[[row, at]]).filter(|&cell| !value(cell).is_nan());
-            if cells.clone().all(|cell| value(cell).fract() == 0.0) {
-                let mut distinct: Vec<u64> = cells.map(f64::to_bits).collect();
-                distinct.par_sort_unstable();
-                distinct.dedup();
-                let many = 2 * distinct.len() > present || distinct.len() > self.max_categories;
-                if distinct.len() == present || hint == Hint::Identifier && many {
-                    return Err(Reason::Identifier);
-                }
-            }
+        let many = hint == Hint::Identifier && (2 * distinct > present || distinct > self.max_categories);
+        let names_rows = !tally.has_fractions && (tally.is_countless || distinct == present || many);
+        match present {
+            _ if tally.has_letters => Err(Reason::Identifier),
+            0 => Err(Reason::Empty),
+            _ if least == greatest && !keep && !tally.is_countless => Err(Reason::Constant),
+            _ if names_rows => Err(Reason::Identifier),
+            _ => Ok(Encoding::Number { fill: (sum * (rows as f64 / present as f64)).clamp(least, greatest) }),
         }
-        let fill = (sum * (rows.len() as f64 / present as f64)).clamp(least, greatest);
-        Ok((Encoding::Number { fill }, rows.len() - present))
     }
 
-    fn judge_text(&self, table: &Table, at: usize, rows: &[usize], keep: bool) -> Verdict {
-        let column = &table.columns[at];
-        let mut counts = vec![0; column.words.len()];
-        rows.iter().filter_map(|&row| word_of(table.cells[[row, at]])).for_each(|word| counts[word] += 1);
-        let present: usize = counts.iter().sum();
+    fn judge_text(&self, tally: &Tally, hint: Hint, rows: usize, keep: bool) -> Judged {
+        let present = tally.summary.present;
         let mut seen: Vec<(&String, usize)> =
-            column.words.iter().zip(counts).filter(|(_, n)| *n > 0).collect();
+            tally.counts.iter().map(|(word, &count)| (word, count)).collect();
         if seen.is_empty() {
             return Err(Reason::Empty);
         }
         if !keep {
-            // Sorted, so that held-out rows, which number the words too, cannot change the sample.
             seen.par_sort_unstable();
             let share = |test: fn(&str) -> bool| {
                 let sample = seen.iter().step_by(seen.len().div_ceil(1000));
                 sample.clone().filter(|(word, _)| test(word)).count() as f64 / sample.count() as f64
             };
-            let (named, many) = (hint(&column.name) == Hint::Identifier, seen.len() > self.max_categories);
-            let rarely_repeats = 2 * seen.len() > present && (seen.len() > FEW || named);
-            if seen.len() == 1 && present == rows.len() {
+            let (named, many) = (hint == Hint::Identifier, seen.len() > self.max_categories);
+            let rarely_repeats =
+                tally.is_countless || 2 * seen.len() > present && (seen.len() > FEW || named);
+            if seen.len() == 1 && present == rows {
                 return Err(Reason::Constant);
             } else if share(is_date) >= 0.9 {
                 return Err(Reason::Date);
@@ -233,6 +213,6 @@ impl Encoder {
         let mut categories: Vec<String> =
             seen.iter().take(self.max_categories).map(|s| s.0.clone()).collect();
         categories.sort_unstable();
-        Ok((Encoding::OneHot { categories, missing: present < rows.len() }, rows.len() - present))
+        Ok(Encoding::OneHot { categories, missing: present < rows })
     }
 }

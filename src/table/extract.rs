@@ -1,9 +1,10 @@
 //! Single columns, as labels, numbers or text.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use super::cell::{loose, word_of};
-use super::store::{Column, Kind, Table};
+use super::cell::{MISSING, Words, loose, loses_digits, number_of, word_of};
+use super::store::{Kind, Table};
 use crate::error::Result;
 use crate::labels::encode;
 use crate::threads::on_threads;
@@ -31,31 +32,30 @@ impl Labels {
     }
 }
 
-fn spell(column: &Column, cell: f64) -> Option<String> {
-    match word_of(cell) {
-        Some(word) => Some(column.words[word].clone()),
-        None => (!cell.is_nan()).then(|| (cell + 0.0).to_string()),
-    }
-}
-
 impl Table {
     /// A column as numbers, such as weights. Missing values are NaN.
     pub fn numbers(&self, name: &str) -> Result<Vec<f64>> {
-        let at = self.position(name)?;
-        let values = on_threads(|| self.word_values(at))?;
-        Ok(self
-            .cells
-            .column(at)
-            .iter()
-            .map(|&cell| word_of(cell).map_or(cell, |word| values[word]))
-            .collect())
+        let mut numbers = Vec::new();
+        self.each_block(&[self.position(name)?], &mut |block| {
+            let values = block.word_values(&block.columns[0])?;
+            numbers.extend(block.cells_of(&block.columns[0]).iter().map(|&cell| number_of(cell, &values)));
+            Ok(())
+        })?;
+        Ok(numbers)
     }
 
     /// A column as text, such as identifiers. Integers keep leading zeros and every digit.
     pub fn text(&self, name: &str) -> Result<Vec<Option<String>>> {
-        let at = self.position(name)?;
-        self.columns[at].expect_values()?;
-        Ok(self.cells.column(at).iter().map(|&cell| spell(&self.columns[at], cell)).collect())
+        self.text_of(name, 0..self.starts.len() - 1)
+    }
+
+    pub(crate) fn text_of(&self, name: &str, parts: Range<usize>) -> Result<Vec<Option<String>>> {
+        let mut texts = Vec::new();
+        self.each_block_of(parts, &[self.position(name)?], &mut |block| {
+            texts.extend(block.cells_of(&block.columns[0]).iter().map(|&cell| block.columns[0].spell(cell)));
+            Ok(())
+        })?;
+        Ok(texts)
     }
 
     /// A column as classes or groups. In a numeric column, `1` and `1.0` are one class.
@@ -65,22 +65,34 @@ impl Table {
     }
 
     fn labels_at(&self, at: usize) -> Result<Labels> {
-        let column = &self.columns[at];
-        let values = if column.kind == Kind::Text { Vec::new() } else { self.word_values(at)? };
-        let key = |(row, &cell): (usize, &f64)| match word_of(cell) {
-            Some(word) => {
-                values.get(word).is_none_or(|value| !value.is_nan()).then_some((row, cell.to_bits()))
+        let (column, mut words) = (&self.columns[at], Words::default());
+        let (mut rows, mut keys) = (Vec::new(), Vec::new());
+        self.each_block(&[at], &mut |block| {
+            let own = &block.columns[0];
+            let mut cells = if column.kind == Kind::Number { block.word_values(own)? } else { Vec::new() };
+            cells.resize(own.words.len(), MISSING);
+            for (cell, word) in cells.iter_mut().zip(own.words) {
+                if column.kind != Kind::Number || !cell.is_nan() && loses_digits(word.as_bytes(), *cell) {
+                    *cell = words.cell(word);
+                }
             }
-            None => (!cell.is_nan()).then_some((row, (cell + 0.0).to_bits())),
-        };
-        let (rows, keys): (Vec<usize>, Vec<u64>) =
-            self.cells.column(at).iter().enumerate().filter_map(key).unzip();
+            for (row, cell) in
+                block.rows().zip(block.cells_of(own).iter().map(|&cell| number_of(cell, &cells)))
+            {
+                if word_of(cell).is_some() || !cell.is_nan() {
+                    rows.push(row);
+                    // −0 and 0 are one class.
+                    keys.push(if cell == 0.0 { 0 } else { cell.to_bits() });
+                }
+            }
+            Ok(())
+        })?;
         if rows.is_empty() {
             return Err(column.error("is empty, so no row has a label"));
         }
         let (keys, mut codes) = encode(&keys);
-        let mut names: Vec<String> =
-            keys.iter().filter_map(|&key| spell(column, f64::from_bits(key))).collect();
+        let all = super::block::BlockColumn { column, at, words: &words.into_list() };
+        let mut names: Vec<String> = keys.iter().filter_map(|&key| all.spell(f64::from_bits(key))).collect();
         let numbers: Option<Vec<f64>> = names.iter().map(|name| name.parse().ok()).collect();
         let mut order: Vec<usize> = (0..names.len()).collect();
         order.sort_by_key(|&class| &names[class]);

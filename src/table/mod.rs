@@ -16,18 +16,25 @@ pub use {
 };
 
 #[cfg(feature = "table")]
+pub(crate) use stored::Numbers;
+
+#[cfg(feature = "table")]
+mod block;
+#[cfg(feature = "table")]
 mod cell;
 #[cfg(feature = "table")]
 mod encoder;
 #[cfg(feature = "table")]
 mod extract;
-#[cfg(feature = "parquet")]
-pub(crate) mod parquet_cells;
 #[cfg(feature = "table")]
 mod read;
 #[cfg(feature = "table")]
 mod roles;
 #[cfg(feature = "table")]
 mod store;
+#[cfg(feature = "table")]
+mod stored;
+#[cfg(feature = "table")]
+mod tally;
 #[cfg(feature = "table")]
 mod transform;

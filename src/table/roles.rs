@@ -35,9 +35,20 @@ pub(super) fn hint(name: &str) -> Hint {
         [first, _] if is_id(first) => Hint::Identifier,
         [first, .., last] if is_thing(first) && is_number(last) => Hint::Identifier,
         [] | ["unnamed", _] | ["index" | "idx" | "row" | "rownames" | "no" | "nr" | "key"] => Hint::Counter,
-        ["index", "level", _] => Hint::Counter,
+        _ if is_index_name(name) => Hint::Counter,
         _ => Hint::None,
     }
+}
+
+/// Whether pandas or Dask gives this name to an index that has none.
+pub(super) fn is_index_name(name: &str) -> bool {
+    name.starts_with("__index_level_") || name == "__null_dask_index__" || name.starts_with("Unnamed: 0")
+}
+
+/// Whether a cell says that its row holds totals.
+pub(super) fn names_totals(text: &str) -> bool {
+    let totals = "total totals totale totaal totalt sum summe somme suma gesamt gesamtergebnis insgesamt razem итого всего 合計 合计 总计 합계";
+    words(text).iter().any(|word| totals.split(' ').any(|total| total == word))
 }
 
 /// Whether a column's name, such as `id`, `order_no` or `index`, suggests that it names rows.

@@ -1,13 +1,17 @@
-//! A table in memory.
+//! A table: its columns, and where its rows are.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView1, Axis, s};
 use rayon::prelude::*;
 
-use super::cell::{MISSING, Notation, Words, is_gap, loose, parse_with, tidy, word_of};
+use super::cell::{MISSING, Notation, Words, is_gap, is_missing, loose, tidy};
+use super::roles::is_index_name;
+use super::stored::{Convert, Stored};
 use crate::error::{Error, Result, expect_count};
-use crate::real::zeros;
+use crate::parts::steps;
+use crate::real::{Precision, zeros};
 use crate::threads::on_threads;
 
 /// Neighbouring columns that one thread fills: a cache line of each row.
@@ -20,9 +24,9 @@ pub enum Kind {
     Number,
     /// Text.
     Text,
-    /// Typed dates or times, whose values are not read.
+    /// Typed dates or times, which can be labels or identifiers.
     Date,
-    /// Lists, structures or raw bytes, whose values are not read.
+    /// Raw bytes, or lists other than of equally many numbers, whose values are not read.
     Unsupported,
 }
 
@@ -33,7 +37,7 @@ pub enum Cells<'a> {
     Numbers(ArrayView1<'a, f64>),
     /// Integers, which keep every digit as identifiers or labels.
     Integers(ArrayView1<'a, i64>),
-    /// `None` is missing, and so are the marks that are missing in a file.
+    /// `None` and empty text are missing.
     Text(Vec<Option<&'a str>>),
 }
 
@@ -41,19 +45,25 @@ pub enum Cells<'a> {
 pub(super) struct Column {
     pub name: String,
     pub kind: Kind,
-    /// What its word cells stand for.
-    pub words: Vec<String>,
     pub notation: Notation,
+    /// The narrowest type that holds it, if a binary format stores it as numbers or booleans.
+    pub precision: Option<Precision>,
+    /// Whether it holds the index or the row names of the frame that was saved.
+    pub is_index: bool,
 }
 
 impl Column {
     pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, words: Vec::new(), notation: Notation::default() }
+        Self { name, kind, notation: Notation::default(), precision: None, is_index: false }
     }
 
     /// A word as a number, NaN for a mark of a missing one, and `None` for a stray word.
-    fn value(&self, word: &str) -> Option<f64> {
-        if is_gap(word) { Some(MISSING) } else { self.notation.parse(word) }
+    pub fn value(&self, word: &str) -> Option<f64> {
+        match self.kind {
+            Kind::Text if self.precision.is_some() => Some(f64::from(word == "True")),
+            _ if is_gap(word) || is_missing(word) => Some(MISSING),
+            _ => self.notation.parse(word),
+        }
     }
 
     pub fn error(&self, problem: impl ToString) -> Error {
@@ -61,37 +71,58 @@ impl Column {
     }
 
     pub fn expect_values(&self) -> Result<()> {
-        match self.kind {
-            Kind::Number | Kind::Text => Ok(()),
-            Kind::Date | Kind::Unsupported => Err(self.error("holds neither numbers nor text")),
+        if self.kind == Kind::Unsupported {
+            Err(self.error("holds neither numbers nor text"))
+        } else {
+            Ok(())
         }
     }
 }
 
-/// Named columns of numbers or text, at eight bytes a cell. Rows count from 0, without header and blank lines.
+#[derive(Clone, Debug)]
+pub(super) enum Rows {
+    /// Row-major cells, and each column's words.
+    Held {
+        cells: Array2<f64>,
+        words: Vec<Vec<String>>,
+    },
+    Stored(Arc<Stored>),
+}
+
+/// Named columns of numbers or text. Rows count from 0, without header and blank lines.
+///
+/// Text files take eight bytes a cell. Binary formats stay as they are stored, and are decoded where they are used.
 #[derive(Clone, Debug)]
 pub struct Table {
     pub(super) columns: Vec<Column>,
-    /// Row-major.
-    pub(super) cells: Array2<f64>,
+    pub(super) rows: Rows,
+    /// Where each part starts, and then the number of rows.
+    pub(super) starts: Vec<usize>,
     /// A row and its line in the file, wherever it is not on the line after the previous row's.
     pub(super) lines: Vec<(usize, usize)>,
     pub(super) notes: Vec<String>,
 }
 
 impl Table {
-    pub(super) fn new(mut columns: Vec<Column>, cells: Array2<f64>) -> Self {
+    pub(super) fn new(mut columns: Vec<Column>, rows: Rows) -> Self {
         let (mut taken, mut repeats) = (HashSet::new(), HashMap::new());
         for (at, column) in columns.iter_mut().enumerate() {
             let given = tidy(&column.name);
             let name = if given.is_empty() { format!("Unnamed: {at}") } else { given.into_owned() };
+            column.is_index |= is_index_name(&name);
             column.name = name.clone();
             while !taken.insert(column.name.clone()) {
                 column.name =
                     format!("{name}.{}", repeats.entry(name.clone()).and_modify(|n| *n += 1).or_insert(1));
             }
         }
-        Self { columns, cells, lines: Vec::new(), notes: Vec::new() }
+        let parts = match &rows {
+            Rows::Held { cells, .. } => vec![cells.nrows()],
+            Rows::Stored(stored) => stored.parts(),
+        };
+        let mut starts = vec![0];
+        parts.into_iter().for_each(|rows| starts.push(starts[starts.len() - 1] + rows));
+        Self { columns, rows, starts, lines: Vec::new(), notes: Vec::new() }
     }
 
     /// From named columns of equal length.
@@ -111,57 +142,60 @@ impl Table {
             expect_count(&format!("rows of column {name:?}"), rows, len)?;
             columns.push(Column::new(name, kind));
         }
-        let source = |at: usize| {
-            let (cells, mut rows) = (&given[at], 0..);
-            Ok(move |count: usize, words: &mut Words, out: &mut Vec<f64>| {
-                out.extend(rows.by_ref().take(count).map(|row| match cells {
-                    Cells::Numbers(values) => words.number(values[row]),
-                    Cells::Integers(values) => words.integer(values[row].into()),
-                    Cells::Text(values) => words.cell(&tidy(values[row].unwrap_or_default())),
-                }));
-                Ok(())
-            })
-        };
-        on_threads(|| Self::gather(columns, rows, source))
-    }
-
-    /// Builds a table from a source for each column, which appends its next so many cells to a list.
-    pub(super) fn gather<S: FnMut(usize, &mut Words, &mut Vec<f64>) -> Result<()>>(
-        mut columns: Vec<Column>,
-        rows: usize,
-        source: impl Fn(usize) -> Result<S> + Sync,
-    ) -> Result<Self> {
-        const BATCH: usize = 2048;
         let mut cells = zeros::<f64>(rows, columns.len())?;
-        let strips: Vec<_> =
-            cells.axis_chunks_iter_mut(Axis(1), STRIP).zip(columns.chunks_mut(STRIP)).collect();
-        let filled = strips.into_par_iter().enumerate().map(|(strip, (mut cells, columns))| {
-            let open = |j: usize| Ok((source(strip * STRIP + j)?, Words::default()));
-            let (mut sources, mut next) =
-                ((0..columns.len()).map(open).collect::<Result<Vec<_>>>()?, Vec::new());
-            for mut batch in cells.axis_chunks_iter_mut(Axis(0), BATCH) {
-                for (mut column, (source, words)) in batch.columns_mut().into_iter().zip(&mut sources) {
-                    next.clear();
-                    source(column.len(), words, &mut next)?;
-                    expect_count("cells of a column", column.len(), next.len())?;
-                    column.assign(&ArrayView1::from(&next));
+        let strips: Vec<_> = cells.axis_chunks_iter_mut(Axis(1), STRIP).zip(given.chunks(STRIP)).collect();
+        let words = strips.into_par_iter().flat_map_iter(|(mut cells, given)| {
+            let mut words: Vec<Words> = given.iter().map(|_| Words::default()).collect();
+            for rows in steps(0..rows, 2048) {
+                for (j, words) in words.iter_mut().enumerate() {
+                    for (cell, row) in cells.slice_mut(s![rows.clone(), j]).into_iter().zip(rows.clone()) {
+                        *cell = match &given[j] {
+                            Cells::Numbers(values) => words.number(values[row]),
+                            Cells::Integers(values) => words.integer(values[row].into()),
+                            Cells::Text(values) => words.cell(&tidy(values[row].unwrap_or_default())),
+                        };
+                    }
                 }
             }
-            columns.iter_mut().zip(sources).for_each(|(column, (_, words))| column.words = words.into_list());
-            Ok(())
+            words.into_iter().map(Words::into_list)
         });
-        filled.collect::<Vec<Result<()>>>().into_iter().collect::<Result<()>>()?;
-        Ok(Self::new(columns, cells))
+        let words = on_threads(|| Ok(words.collect()))?;
+        Ok(Self::new(columns, Rows::Held { cells, words }))
     }
 
     /// The number of rows.
     pub fn rows(&self) -> usize {
-        self.cells.nrows()
+        self.starts[self.starts.len() - 1]
+    }
+
+    pub(crate) fn parts(&self) -> Vec<usize> {
+        self.starts.array_windows().map(|[start, end]| end - start).collect()
+    }
+
+    pub(crate) fn stored(&self) -> Option<&Stored> {
+        if let Rows::Stored(stored) = &self.rows { Some(stored) } else { None }
     }
 
     /// Each column's name and kind. A nameless column is `Unnamed: 3`, and a repeated name gains `.1`, `.2`, ….
     pub fn columns(&self) -> impl ExactSizeIterator<Item = (&str, Kind)> {
         self.columns.iter().map(|column| (&column.name[..], column.kind))
+    }
+
+    /// Whether the column at this position holds the index or the row names of the frame that was saved.
+    pub fn is_index(&self, at: usize) -> bool {
+        self.columns.get(at).is_some_and(|column| column.is_index)
+    }
+
+    pub(crate) fn precision(&self, at: usize) -> Option<Precision> {
+        self.columns[at].precision
+    }
+
+    pub(crate) fn precision_of(&self, columns: &[usize]) -> Precision {
+        columns
+            .iter()
+            .map(|&at| self.precision(at).unwrap_or(Precision::Double))
+            .max()
+            .unwrap_or(Precision::Single)
     }
 
     /// What the reader decided that a user may want to know, such as lines skipped above the header.
@@ -177,9 +211,29 @@ impl Table {
         }
     }
 
+    pub(super) fn finder(&self) -> Finder<'_> {
+        Finder::new(self.columns().map(|(name, _)| name))
+    }
+
     /// The index of the column of this name, or of the only one that differs just in case, spaces or underscores.
     pub fn position(&self, name: &str) -> Result<usize> {
-        Finder::new(self.columns().map(|(name, _)| name)).find(name).ok_or_else(|| self.lacks(name))
+        self.finder().find(name).ok_or_else(|| self.lacks(name))
+    }
+
+    /// The same for several names. That of a list or a tensor stands for `name[0]`, `name[1]`, ….
+    pub fn positions(&self, names: &[impl AsRef<str>]) -> Result<Vec<usize>> {
+        let (finder, mut found) = (self.finder(), Vec::new());
+        for name in names.iter().map(AsRef::as_ref) {
+            let before = found.len();
+            match finder.find(name) {
+                Some(at) => found.push(at),
+                None => found.extend((0..).map_while(|j| finder.find(&format!("{name}[{j}]")))),
+            }
+            if found.len() == before {
+                return Err(self.lacks(name));
+            }
+        }
+        Ok(found)
     }
 
     pub(super) fn lacks(&self, name: &str) -> Error {
@@ -187,60 +241,6 @@ impl Table {
         names.extend((self.columns.len() > names.len()).then(|| "…".into()));
         let problem = format!("is not in the table, whose columns are {}", names.join(", "));
         Error::Column { column: name.into(), problem }
-    }
-
-    /// The value of each word of a column that is used as numbers, or an error at its first stray word.
-    pub(super) fn word_values(&self, at: usize) -> Result<Vec<f64>> {
-        let column = &self.columns[at];
-        column.expect_values()?;
-        let values: Vec<Option<f64>> = column.words.par_iter().map(|word| column.value(word)).collect();
-        if values.contains(&None) {
-            let stray =
-                |(row, &cell): (usize, &f64)| Some(row).zip(word_of(cell).filter(|&w| values[w].is_none()));
-            if let Some((row, word)) = self.cells.column(at).iter().enumerate().find_map(stray) {
-                let (word, place) = (&column.words[word], self.place(row));
-                let advice = match parse_with(word, true).and(parse_with(word, false)) {
-                    Some(_) => "which has two readings; say which decimal mark the file uses (--decimal)",
-                    None => {
-                        "which is not a finite number; correct it, leave it empty, or read the column as text"
-                    }
-                };
-                let word: String = word.chars().take(60).collect();
-                return Err(column.error(format!("holds numbers, but {place} has {word:?}, {advice}")));
-            }
-        }
-        Ok(values.into_iter().map(|value| value.unwrap_or(MISSING)).collect())
-    }
-
-    /// A column that was blank where its kind was guessed, and then held no number, is text.
-    pub(super) fn settle_kinds(&mut self) {
-        for (column, cells) in self.columns.iter_mut().zip(self.cells.columns()) {
-            let numeric = |word: &String| parse_with(word, true).or(parse_with(word, false)).is_some();
-            if column.kind == Kind::Number
-                && !column.words.is_empty()
-                && !column.words.iter().any(numeric)
-                && cells.iter().all(|cell| cell.is_nan())
-            {
-                column.kind = Kind::Text;
-            }
-        }
-    }
-
-    /// Drops a last row that adds up the others, as spreadsheets append: two of its first four numbers must do so.
-    pub(super) fn drop_totals(&mut self) {
-        let Some(last) = self.rows().checked_sub(1) else { return };
-        let adds_up = |column: ArrayView1<'_, f64>| {
-            let terms = column.iter().take(last).filter(|value| !value.is_nan() && **value != 0.0);
-            let (sum, count) = terms.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
-            // Few terms can add up by chance, and a total may be rounded.
-            count >= 5 && (sum - column[last]).abs() <= 1e-4 * sum.abs()
-        };
-        let numbers = self.cells.columns().into_iter().filter(|column| column[last].is_normal());
-        let numbers: Vec<_> = numbers.take(4).collect();
-        if numbers.into_par_iter().filter(|&column| adds_up(column)).count() >= 2 {
-            self.notes.push(format!("skipped {}, which holds the totals of the columns", self.place(last)));
-            self.cells.slice_collapse(s![..last, ..]);
-        }
     }
 
     pub(super) fn check_rows(&self, rows: &[usize]) -> Result<()> {
@@ -267,7 +267,11 @@ impl<'a> Finder<'a> {
         finder
     }
 
+    pub fn find_exactly(&self, name: &str) -> Option<usize> {
+        self.exact.get(&*tidy(name)).copied()
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
-        self.exact.get(&*tidy(name)).copied().or_else(|| *self.loose.get(&loose(name))?)
+        self.find_exactly(name).or_else(|| *self.loose.get(&loose(name))?)
     }
 }

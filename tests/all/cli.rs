@@ -3,6 +3,7 @@
 mod fit;
 mod outputs;
 mod rows;
+mod tables;
 
 use std::fs;
 use std::path::PathBuf;

@@ -47,3 +47,13 @@ fn an_open_descriptor_is_written_to_and_not_replaced() {
     file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
     assert_eq!(text, "text");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_has_no_name_until_it_is_complete() {
+    let folder = tempfile::tempdir().unwrap();
+    let count = || folder.path().read_dir().unwrap().count();
+    let write = |file: &mut (dyn std::io::Write + Send)| write!(file, "{}", count());
+    eigenfit::files::write_atomically(folder.path().join("out"), write).unwrap();
+    assert_eq!((std::fs::read_to_string(folder.path().join("out")).unwrap(), count()), ("0".into(), 1));
+}

@@ -28,3 +28,5 @@ mod streamed;
 mod table_encoder;
 #[cfg(feature = "table")]
 mod table_read;
+#[cfg(feature = "parquet")]
+mod table_stored;

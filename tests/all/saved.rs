@@ -54,7 +54,7 @@ fn assert_holds(new: &Value, old: &Value) {
 fn a_version_1_file_opens_whole() {
     let file = <ModelFile>::from_json(VERSION_1.as_bytes()).unwrap();
     let written: Value = serde_json::from_str(&file.to_json().unwrap()).unwrap();
-    assert_holds(&written, &serde_json::from_str(VERSION_1).unwrap());
+    assert_holds(&written, &serde_json::from_str(&VERSION_1.replacen('1', "2", 1)).unwrap());
     let Model::Classifier(model) = file.model else { panic!("the fixture is a classifier") };
     assert!(model.scaler().is_some() && model.pca().is_some() && file.encoder.is_some());
     let x = array![[6.0, 3.0, 4.8, 1.8]];
@@ -67,13 +67,27 @@ fn a_version_1_file_opens_whole() {
 }
 
 #[test]
+fn a_version_2_file_keeps_its_threshold_in_either_order_of_classes() {
+    let file = <ModelFile>::from_json(include_bytes!("../fixtures/model_v2.json")).unwrap();
+    let Model::Classifier(model) = file.model else { panic!("the fixture is a classifier") };
+    let (device, x) = (Device::cpu(), array![[11.0, 17.0, 0.02], [14.0, 19.0, 0.045], [20.0, 25.0, 0.1]]);
+    assert!((0.5..0.8).contains(&model.probabilities(&device, &x).unwrap()[[1, 1]]));
+    for model in [model.clone(), model.with_sorted_classes()] {
+        assert_eq!(
+            model.predict(&device, &x).unwrap(),
+            ["B", "M", "M"].map(|name| AnyLabel::Text(name.into()))
+        );
+    }
+}
+
+#[test]
 fn a_truncated_newer_or_foreign_file_is_refused() {
     let message = |text: &str| <ModelFile>::from_json(text.as_bytes()).unwrap_err().to_string();
     for end in (0..VERSION_1.trim_end().len()).step_by(37) {
         assert!(message(&VERSION_1[..end]).contains("cut short"), "{end}");
     }
     assert!(
-        message(r#"{"format": "eigenfit", "version": 2, "model": 7}"#).contains("needs a newer eigenfit")
+        message(r#"{"format": "eigenfit", "version": 3, "model": 7}"#).contains("needs a newer eigenfit")
     );
     assert!(message(r#"{"format": "other", "version": 1}"#).contains("its format is \"other\""));
     assert!(message("a,b\n1,2\n").contains("not a usable eigenfit model"));

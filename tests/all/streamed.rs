@@ -283,7 +283,7 @@ mod files {
         drop(source);
 
         write_npy(&path, &x.mapv(|v| v as i64)).unwrap();
-        assert!(RowFile::open(&path).err().unwrap().to_string().contains("float32 or float64"));
+        assert_eq!(rows_of(RowFile::open(&path).unwrap()).unwrap(), x.mapv(f64::trunc));
     }
 
     #[test]
@@ -299,7 +299,7 @@ mod files {
         let open = || RowFile::open(folder.path()).unwrap();
         assert!(rows_of(open()).unwrap_err().to_string().contains("column \"label\" does not hold numbers"));
         assert!(
-            open().without(&["c"]).err().unwrap().to_string().contains("column \"c\" is not in the file")
+            open().without(&["c"]).err().unwrap().to_string().contains("column \"c\" is not in the table")
         );
         assert_eq!(rows_of(open().without(&["label"]).unwrap()).unwrap(), x);
         let (classes, codes) = open().labels("label").unwrap();
@@ -316,7 +316,6 @@ mod files {
         assert!(open().labels("b").unwrap_err().to_string().contains("has no label in row 300"));
     }
 
-    /// Windows refuses to change a mapped file.
     #[test]
     #[cfg(unix)]
     fn a_file_that_is_truncated_or_changed_in_mid_fit_is_an_error() {

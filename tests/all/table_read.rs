@@ -90,7 +90,7 @@ fn headers_are_told_from_data() {
     let rows = "5.5,3,1,a\n4,2,1,b\n".repeat(12);
     assert_eq!((names(&read(&rows))[3], read(&rows).rows()), ("column_4", 24));
     assert_eq!(names(&read(format!("400,410,450,class\n{rows}"))), ["400", "410", "450", "class"]);
-    assert_eq!(names(&read("0,1,2\n5,1,7\n")), ["0", "1", "2"]);
+    assert_eq!(names(&read("0,1,2\n5.5,1,7\n")), ["0", "1", "2"]);
     assert_eq!(names(&read(",x,x\n0,1,2\n")), ["Unnamed: 0", "x", "x.1"]);
     assert_eq!(names(&read("colour,size\nred,big\nred,small\n")), ["colour", "size"]);
     assert_eq!(names(&read("x\n1\n2\n")), ["x"]);

@@ -14,12 +14,14 @@ const SAMPLE: usize = 3600;
 
 pub enum Matrix {
     Memory(Array2<f64>),
-    File(Streamed<RowFile>),
+    Single(Array2<f32>),
+    File(Box<Streamed<RowFile>>),
 }
 
 #[derive(Clone, Copy)]
 pub enum Rows<'a> {
     Memory(ArrayView2<'a, f64>),
+    Single(ArrayView2<'a, f32>),
     File(&'a Streamed<RowFile>),
 }
 
@@ -27,6 +29,7 @@ impl Matrix {
     pub fn all(&self) -> Rows<'_> {
         match self {
             Self::Memory(x) => Rows::Memory(x.view()),
+            Self::Single(x) => Rows::Single(x.view()),
             Self::File(file) => Rows::File(file),
         }
     }
@@ -35,6 +38,7 @@ impl Matrix {
     pub fn part(&self, rows: Range<usize>) -> Rows<'_> {
         match self {
             Self::Memory(x) => Rows::Memory(x.slice(s![rows, ..])),
+            Self::Single(x) => Rows::Single(x.slice(s![rows, ..])),
             Self::File(_) => self.all(),
         }
     }
@@ -47,13 +51,10 @@ impl Rows<'_> {
         device: &Device,
         mut visit: impl FnMut(usize, ArrayView2<'_, f64>) -> Outcome + Send,
     ) -> Outcome {
-        let file = match self {
-            Self::Memory(x) => return visit(0, x.view()),
-            Self::File(file) => file,
-        };
-        let mut own = None;
-        let visited = file.visit(device, |first, x| {
-            visit(first, x).map_err(|error| {
+        let (mut own, mut first) = (None, 0);
+        let visited = self.for_each_block(device, &mut |x| {
+            first += x.nrows();
+            visit(first - x.nrows(), x).map_err(|error| {
                 own = Some(error);
                 Error::Cancelled
             })
@@ -91,6 +92,7 @@ impl Data for Rows<'_> {
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> eigenfit::Result<Passes<'a>> {
         match self {
             Self::Memory(x) => x.passes(device, rows, work),
+            Self::Single(x) => x.passes(device, rows, work),
             Self::File(file) => file.passes(device, rows, work),
         }
     }
@@ -98,6 +100,7 @@ impl Data for Rows<'_> {
     fn size(&self) -> (usize, usize) {
         match self {
             Self::Memory(x) => x.dim(),
+            Self::Single(x) => x.dim(),
             Self::File(file) => file.size(),
         }
     }
@@ -105,6 +108,9 @@ impl Data for Rows<'_> {
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, f64>) -> eigenfit::Result<()> {
         match self {
             Self::Memory(x) => visit(x.view()),
+            Self::Single(x) => x
+                .axis_chunks_iter(Axis(0), (1 << 20) / x.ncols() + 1)
+                .try_for_each(|x| visit(x.mapv(f64::from).view())),
             Self::File(file) => file.for_each_block(device, visit),
         }
     }
@@ -118,7 +124,7 @@ pub fn explain(
 ) -> Box<dyn std::error::Error + Send + Sync> {
     match error {
         Error::NonFinite { row, column } if column < features.len() => format!(
-            "column {:?} is missing or infinite in row {}; only a table in memory gets missing values filled",
+            "column {:?} is missing or infinite in row {}, and the model has nothing to fill it with",
             features[column],
             first_row + row
         )

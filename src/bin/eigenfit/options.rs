@@ -39,8 +39,8 @@ pub struct Reading {
     /// Columns to read as text even if they hold numbers, such as postcodes
     #[arg(long, value_name = "COLUMNS")]
     pub text: Vec<String>,
-    /// Read a numeric .npy or Parquet file block by block instead of into memory; a folder always is
-    #[arg(long, conflicts_with_all = ["encoding", "delimiter", "decimal", "header", "no_header", "skip_lines", "text"])]
+    /// Read Parquet, .npy or safetensors block by block instead of into memory; a folder always is
+    #[arg(long)]
     pub stream: bool,
 }
 
@@ -62,6 +62,7 @@ impl Reading {
             header: (self.header || self.no_header).then_some(self.header),
             skip_lines: self.skip_lines,
             text: self.text.iter().chain(more_text).cloned().chain(parts).collect(),
+            every_row: false,
         }
     }
 }

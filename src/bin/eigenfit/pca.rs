@@ -26,7 +26,7 @@ const PLOTTED: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV, TSV, Parquet or .npy, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
     data: PathBuf,
     /// A count such as 2, a share of the variance such as 0.95, or "all"
     #[arg(long, value_name = "N", default_value = "0.95", value_parser = components)]
@@ -76,7 +76,7 @@ struct Results<'a> {
 
 /// The columns of categories that `--keep` does not name. They are mostly classes, which would distort the components.
 fn categories(input: &Input, options: &Options, reserved: &[String]) -> Outcome<Vec<String>> {
-    let (Input::Table(table), mut words) = (input, input.not_numeric()) else { return Ok(Vec::new()) };
+    let (table, mut words) = (&input.table, input.not_numeric());
     let named =
         [reserved, &input.find_all(&options.columns.keep)?, &input.find_all(&options.columns.ignore)?]
             .concat();
@@ -100,7 +100,7 @@ pub fn run(options: &Options) -> Outcome {
     outputs::check(&[&options.data], &files)?;
     let progress = Progress::start();
     let device = options.computing.device(&progress)?;
-    let input = Input::open(&options.data, &options.reading, &options.reading.options(&options.id))?;
+    let input = Input::open(&options.data, &options.reading, &options.reading.options(&options.id), None)?;
 
     let (mut copied, target) =
         (input.find_all(&options.id)?, options.target.as_ref().map(|name| input.find(name)).transpose()?);
@@ -130,9 +130,9 @@ pub fn run(options: &Options) -> Outcome {
         .collect::<Outcome<_>>()?;
     let colours = target.iter().chain(&categories).filter(|_| options.report.is_some());
     let colours = colours
-        .filter_map(|name| input.labels(name).ok())
+        .filter_map(|name| input.table.labels(name).ok())
         .find(|labels| labels.classes.len() <= MOST_COLOURS);
-    let x = input.into_matrix(&features, None)?;
+    let x = input.into_matrix(&features.encoder, None)?;
 
     progress.stage("Fitting");
     let (pca, names) = (options.components.whiten(options.whiten), &features.summary.features);
@@ -149,14 +149,10 @@ pub fn run(options: &Options) -> Outcome {
     let title = format!("Principal components of {}", features.summary.file);
     let report = options.report.as_ref().map(|_| document.html(&title)).transpose()?;
 
-    let file = ModelFile { columns: Some(names.clone()), encoder: features.encoder, model: Model::Pca(pca) };
+    let file =
+        ModelFile { columns: Some(names.clone()), encoder: Some(features.encoder), model: Model::Pca(pca) };
     let write_scores = |path| {
-        Sheet { model: &file.model, features: names, fills: None, carried }.write(
-            path,
-            &device,
-            x.all(),
-            &progress,
-        )
+        Sheet { model: &file.model, features: names, carried }.write(path, &device, x.all(), &progress)
     };
     let write_rest = || -> Outcome {
         options.model.iter().try_for_each(|path| file.save(path))?;

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use eigenfit::ModelFile;
-use eigenfit::source::Streamed;
-use eigenfit::table::{Encoding, FittedEncoder, suggests_identifier};
+use eigenfit::source::{RowFile, Streamed};
+use eigenfit::table::{FittedEncoder, ReadOptions, Table, suggests_identifier};
 use ndarray::Array2;
 use rayon::prelude::*;
 
@@ -20,7 +20,7 @@ use crate::{Outcome, outputs};
 pub struct Options {
     /// A model saved by `fit`, by `pca`, or from Rust or Python
     model: PathBuf,
-    /// CSV, TSV, Parquet or .npy, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
     data: PathBuf,
     /// Write the CSV here [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -32,6 +32,15 @@ pub struct Options {
     reading: Reading,
     #[command(flatten)]
     computing: Computing,
+}
+
+/// The columns that may name rows.
+fn row_names(input: &Input) -> Vec<String> {
+    let names = input.names().into_iter().enumerate();
+    names
+        .filter(|(at, name)| input.table.is_index(*at) || suggests_identifier(name))
+        .map(|(_, name)| name)
+        .collect()
 }
 
 /// The columns that the model reads: by its names, or without any by position.
@@ -56,7 +65,8 @@ fn columns(
         };
     }
     let words = input.not_numeric();
-    names.retain(|name| !(words.contains(name) || carried.contains(name) || suggests_identifier(name)));
+    let skipped = row_names(input);
+    names.retain(|name| !(words.contains(name) || carried.contains(name) || skipped.contains(name)));
     if names.len() != wanted {
         let found = format!("{} of numbers: {}", counted(names.len(), "column"), listed(&names));
         return Err(format!(
@@ -68,69 +78,43 @@ fn columns(
     Ok(names)
 }
 
-/// The fill values of an encoder that can serve a streamed file.
-fn fills(encoder: &FittedEncoder) -> Outcome<Vec<f64>> {
-    let fills = encoder.sources().iter().map(|source| match source.encoding {
-        Encoding::Number { fill } => Ok(fill),
-        Encoding::OneHot { .. } => Err(format!(
-            "the model reads column {:?} as text, and only numbers can be streamed",
-            source.column
-        )
-        .into()),
-    });
-    fills.collect()
-}
-
 pub fn run(options: &Options) -> Outcome {
     let out = options.out.as_deref().filter(|path| !outputs::is_standard(path));
     outputs::check(&[&options.model, &options.data], &[("--out", out)])?;
     let file: ModelFile = ModelFile::load(&options.model)?;
     let progress = Progress::start();
     let device = options.computing.device(&progress)?;
-    let mut reading = options.reading.options(&options.id);
+    let mut reading = ReadOptions { every_row: true, ..options.reading.options(&options.id) };
     if let Some(encoder) = &file.encoder {
         reading = encoder.read_options(reading);
     }
-    let input = Input::open(&options.data, &options.reading, &reading)?;
+    let mut input = Input::open(&options.data, &options.reading, &reading, None)?;
+    // Each row is needed once, so loading would gain nothing.
+    input.is_streamed |= !outputs::is_standard(&options.data) && Table::can_open(&options.data);
 
-    let (mut carried, mut notes) = (input.find_all(&options.id)?, input.notes());
+    let (mut carried, mut notes) = (input.find_all(&options.id)?, input.table.notes().to_vec());
     let columns = columns(&file, &input, &carried, &mut notes)?;
     if carried.is_empty() {
         let known =
             file.encoder.iter().flat_map(FittedEncoder::identifiers).filter_map(|name| input.find(name).ok());
-        let likely =
-            input.names().into_iter().filter(|name| suggests_identifier(name) && !columns.contains(name));
+        let likely = row_names(&input).into_iter().filter(|name| !columns.contains(name));
         carried.extend(known.chain(likely).next());
     }
     let carried = carried.iter().map(|name| input.carry(name)).collect::<Outcome<_>>()?;
     let features = file.encoder.as_ref().map_or_else(|| columns.clone(), FittedEncoder::feature_names);
-    let mut sheet = Sheet { model: &file.model, features: &features, fills: None, carried };
+    let sheet = Sheet { model: &file.model, features: &features, carried };
 
-    let x = match (input, &file.encoder) {
-        (Input::Table(table), Some(encoder)) => {
-            for (column, rows) in encoder.unseen(&table)? {
-                let rows = counted(rows, "row");
-                notes.push(format!(
-                    "column {column:?} has a category unknown to the model in {rows}, where it counts as none"
-                ));
-            }
-            let filled = encoder.filled(&table)?;
-            if !filled.is_empty() {
-                let values = counted(filled.iter().map(|column| column.1).sum(), "missing value");
-                notes.push(format!(
-                    "filled {values} with the training mean, in {}",
-                    listed(filled.iter().map(|column| &column.0))
-                ));
-            }
-            Matrix::Memory(encoder.transform_into(table, None)?)
+    let x = match &file.encoder {
+        Some(encoder) => {
+            notes.extend(encoder.notes(&input.table)?);
+            input.into_matrix(encoder, None)?
         }
-        (Input::File(rows), encoder) => {
-            sheet.fills = encoder.as_ref().map(fills).transpose()?;
-            Matrix::File(Streamed::new(rows.select(&columns)?))
+        None if input.is_streamed => {
+            Matrix::File(Box::new(Streamed::new(RowFile::from(input.table).select(&columns)?)))
         }
-        (table, None) => {
-            let values: Vec<_> = columns.par_iter().map(|name| table.numbers(name, |_| true)).collect();
-            let mut x = Array2::zeros((0, table.rows()));
+        None => {
+            let values: Vec<_> = columns.par_iter().map(|name| input.numbers(name, |_| true)).collect();
+            let mut x = Array2::zeros((0, input.table.rows()));
             for column in values {
                 x.push_row(ndarray::aview1(&column?))?;
             }

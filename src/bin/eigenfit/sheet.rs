@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 use std::path::Path;
 
 use eigenfit::{Data, Device, Model};
-use ndarray::{Array2, ArrayView2, Axis, CowArray};
+use ndarray::{Array2, ArrayView2, Axis};
 use rayon::prelude::*;
 
 use crate::console::{Progress, printable};
@@ -53,8 +53,6 @@ pub struct Sheet<'a> {
     pub model: &'a Model,
     /// The names of the columns of X.
     pub features: &'a [String],
-    /// What stands for a missing value in each of them, if X has not been filled yet.
-    pub fills: Option<Vec<f64>>,
     pub carried: Vec<Carried>,
 }
 
@@ -77,14 +75,7 @@ impl Sheet<'_> {
 
     /// The predicted classes, if any, and the numbers.
     fn compute(&self, device: &Device, x: ArrayView2<'_, f64>) -> eigenfit::Result<(Vec<u32>, Array2<f64>)> {
-        let mut x = CowArray::from(x);
-        if let Some(fills) = self.fills.as_ref().filter(|_| x.fold(false, |any, value| any | value.is_nan()))
-        {
-            x.zip_mut_with(&ndarray::aview1(fills), |value, &fill| {
-                *value = if value.is_nan() { fill } else { *value }
-            });
-        }
-        let x = Rows::Memory(x.view());
+        let x = Rows::Memory(x);
         Ok(match self.model {
             Model::Classifier(model) if model.has_probabilities() => {
                 (model.predict_indices(device, &x)?, model.probabilities(device, &x)?)

@@ -43,12 +43,12 @@ impl Summary {
     pub fn new(path: &Path, input: &Input) -> Self {
         Self {
             file: if is_standard(path) { "standard input".into() } else { path.display().to_string() },
-            rows: input.rows(),
-            streamed: matches!(input, Input::File(_)),
+            rows: input.table.rows(),
+            streamed: input.is_streamed,
             columns: Vec::new(),
             left_out: Vec::new(),
             features: Vec::new(),
-            notes: input.notes(),
+            notes: input.table.notes().to_vec(),
         }
     }
 
@@ -60,11 +60,6 @@ impl Summary {
     pub fn identifier(&self) -> Option<&String> {
         let reason = Reason::Identifier.to_string();
         self.left_out.iter().find(|out| out.reason == reason).map(|out| &out.column)
-    }
-
-    pub fn add_numbers(&mut self, column: String) {
-        self.features.push(column.clone());
-        self.columns.push(Used { column, categories: Vec::new(), missing: 0, fill: None });
     }
 
     pub fn describe(&mut self, encoder: &FittedEncoder, max_categories: usize) {

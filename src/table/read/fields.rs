@@ -3,7 +3,7 @@
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use memchr::{memchr, memrchr2};
 
-use crate::table::cell::loses_digits;
+use crate::table::cell::Notation;
 
 pub(super) const NOT_UTF8: &str =
     "is not UTF-8 text; name the file's encoding, as in --encoding windows-1252, or save it as UTF-8";
@@ -64,7 +64,7 @@ impl<'a> Fields<'a> {
 
     /// The field, if it is a plain finite number. Finding its end by parsing it reads each byte once.
     #[inline]
-    pub fn number(&mut self, decimal_comma: bool) -> Option<f64> {
+    pub fn number(&mut self, notation: Notation) -> Option<f64> {
         let mut rest = &self.bytes[self.at..];
         while let [b' ', tail @ ..] = rest
             && self.delimiter != b' '
@@ -73,9 +73,10 @@ impl<'a> Fields<'a> {
         }
         let quoted = rest.first() == Some(&b'"');
         let rest = &rest[usize::from(quoted)..];
-        let (value, len): (f64, usize) = if decimal_comma {
+        let (value, len): (f64, usize) = if notation.decimal_comma {
             let mut copy = [0; 32];
-            let in_number = |byte: &&u8| **byte != b'.' && (quoted || !self.ends_field(**byte));
+            let is_plain = |byte: u8| byte != b'.' && (notation.known || byte != b',');
+            let in_number = |byte: &&u8| is_plain(**byte) && (quoted || !self.ends_field(**byte));
             for (to, &byte) in copy.iter_mut().zip(rest.iter().take_while(in_number)) {
                 *to = if byte == b',' { b'.' } else { byte };
             }
@@ -85,7 +86,7 @@ impl<'a> Fields<'a> {
         };
         let end = len + usize::from(quoted);
         let whole = self.ends_field(*rest.get(end)?) && (!quoted || rest[len] == b'"');
-        if !whole || !value.is_finite() || loses_digits(&rest[..len], value) {
+        if !whole || !value.is_finite() || !notation.can_forget(&rest[..len], value) {
             return None;
         }
         self.at = self.bytes.len() - rest.len() + end;

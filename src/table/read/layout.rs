@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::fields::{Fields, NOT_UTF8};
 use super::{Outcome, ReadOptions};
 use crate::table::cell::{Notation, is_gap, is_missing, parse_with, tidy};
+use crate::table::roles::suggests_identifier;
 use crate::table::store::{Column, Finder, Kind};
 
 /// In order of preference.
@@ -19,6 +20,9 @@ pub(super) const TOP_RECORDS: usize = 40;
 pub(super) struct Layout {
     pub delimiter: u8,
     pub columns: Vec<Column>,
+    /// For each column, whether marks such as `NA` are text in it.
+    pub literal: Vec<bool>,
+    pub every_row: bool,
     /// A record may lack the nameless columns at the end, and no others.
     pub least_fields: usize,
     /// The bytes and the lines above the data.
@@ -46,7 +50,7 @@ impl Cell {
     }
 }
 
-/// A record that is not blank.
+/// A record that is not a blank line.
 struct Record {
     cells: Vec<Cell>,
     is_text: bool,
@@ -71,7 +75,7 @@ fn sample(head: &[u8], delimiter: u8, skip_lines: usize) -> Vec<Record> {
                 break;
             }
         }
-        if start.1 >= skip_lines && cells.iter().any(|cell| !cell.text.is_empty()) {
+        if start.1 >= skip_lines && (cells.len() > 1 || !head[start.0..fields.at].trim_ascii().is_empty()) {
             records.push(Record { cells, is_text, start, end: (fields.at, fields.line) });
         }
     }
@@ -90,6 +94,40 @@ fn plausibility(records: &[Record]) -> usize {
     let width = usual_width(records);
     let full = records.iter().take(TOP_RECORDS).filter(|record| width > 1 && record.cells.len() >= width);
     full.map(|record| 1 + usize::from(record.cells.iter().any(|cell| cell.number().is_some()))).sum()
+}
+
+/// Whether all records have the same two or more fields. The first may lack one, as R's header does.
+fn is_regular(records: &[Record], head: &[u8]) -> bool {
+    let Some((first, rest @ [second, ..])) = records.split_first() else { return false };
+    let width = second.cells.len();
+    let is_short = first.cells.len() + 1 == width && (width > 2 || head[first.start.0] == b'"');
+    width > 1
+        && (first.cells.len() == width || is_short)
+        && rest.iter().all(|record| record.cells.len() == width)
+}
+
+/// Whether each record starts with a name of its own, which the header has no field for.
+fn has_row_names(header: &Record, records: &[Record]) -> bool {
+    let width = header.cells.len() + 1;
+    let names: HashSet<&String> = records.iter().map(|record| &record.cells[0].text).collect();
+    let is_name =
+        |cell: &Cell| !cell.text.is_empty() && cell.number().is_none_or(|value| value.fract() == 0.0);
+    // Otherwise it is the last name that the header lacks, or the rows end in a delimiter.
+    !suggests_identifier(&header.cells[0].text)
+        && names.len() == records.len()
+        && records.iter().all(|record| record.cells.len() == width && is_name(&record.cells[0]))
+        && records.iter().any(|record| !record.cells[width - 1].text.is_empty())
+}
+
+/// Whether the first of these records holds units: words or dashes, and no number, where the others hold numbers.
+fn starts_with_units(records: &[Record], every_row: bool) -> bool {
+    let Some((first, rest)) = records.split_first() else { return false };
+    let is_numeric = |&(at, _): &(usize, &Cell)| {
+        column(rest, at).next().is_some() && kind(column(rest, at)) == Kind::Number
+    };
+    let cells: Vec<&Cell> = first.cells.iter().enumerate().filter(is_numeric).map(|(_, cell)| cell).collect();
+    let is_unit = |cell: &&Cell| cell.is_word() || !every_row && is_gap(&cell.text);
+    cells.len() > 1 && cells.iter().all(|cell| cell.number().is_none()) && cells.iter().any(is_unit)
 }
 
 fn column(records: &[Record], at: usize) -> impl Iterator<Item = &Cell> + Clone {
@@ -114,7 +152,7 @@ fn has_decimal_comma<'a>(cells: impl Iterator<Item = &'a Cell>) -> Option<bool> 
 }
 
 /// The index of the header among the records, if there is one, and of the first record of data.
-fn find_header(records: &[Record], width: usize, required: bool) -> (Option<usize>, usize) {
+fn find_header(records: &[Record], width: usize, required: bool) -> Outcome<(Option<usize>, usize)> {
     let lower = &records[(records.len() / 2).min(TOP_RECORDS)..];
     let is_numeric =
         |&at: &usize| column(lower, at).next().is_some() && kind(column(lower, at)) == Kind::Number;
@@ -143,9 +181,9 @@ fn find_header(records: &[Record], width: usize, required: bool) -> (Option<usiz
     let heads = |&at: &usize| names(at) > 0 && (3 * names(at) > 2 * most || index_first(at));
     let is_comment = |&at: &usize| top[at].cells[0].text.starts_with('#') && top[at].cells.len() < width;
     let header = above.filter(heads).min_by_key(|at| (is_comment(at), *at));
-    let Some(data) = data else { return (header, header.map_or(0, |at| at + 1)) };
+    let Some(data) = data else { return Ok((header, header.map_or(0, |at| at + 1))) };
     if let Some(at) = header.filter(|&at| 2 * filled(&top[at]) >= width) {
-        return (Some(at), at + 1);
+        return Ok((Some(at), at + 1));
     }
 
     // Names that are numbers, such as 0, 1, 2 or wavelengths, give themselves away by their company or their order.
@@ -158,9 +196,20 @@ fn find_header(records: &[Record], width: usize, required: bool) -> (Option<usiz
         let repeats = !below.is_empty() && 10 * below.len() <= column(rest, at).count();
         repeats && first.cells[at].is_word() && !below.contains(&first.cells[at].text)
     };
-    let named =
-        required || counts_up || count(first, Cell::is_word) > 0 || other.iter().any(heads_categories);
-    if named { (Some(data), data + 1) } else { (None, 0) }
+    let named = required || count(first, Cell::is_word) > 0 || other.iter().any(heads_categories);
+    let below = || numeric.iter().flat_map(|&at| column(rest, at)).filter_map(Cell::number);
+    let is_like_data = || {
+        let (least, most) =
+            below().fold((f64::MAX, f64::MIN), |(least, most), v| (least.min(v), most.max(v)));
+        let reach = (most - least).max(3.0);
+        below().all(|value| value.fract() == 0.0)
+            && values.iter().all(|v| (least - reach..=most + reach).contains(v))
+    };
+    if counts_up && !named && is_like_data() {
+        let line = first.start.1 + 1;
+        return Err(format!("line {line} could be names or data; say --header or --no-header").into());
+    }
+    Ok(if named || counts_up { (Some(data), data + 1) } else { (None, 0) })
 }
 
 impl Layout {
@@ -177,23 +226,39 @@ impl Layout {
                 DELIMITERS.into_iter().filter(|&d| d == b',' || memchr::memchr(d, head).is_some()).collect()
             }
         };
-        let samples =
-            candidates.into_iter().map(|delimiter| (delimiter, sample(head, delimiter, skip_lines)));
-        let best = samples.min_by_key(|(_, records)| Reverse(plausibility(records)));
-        let (delimiter, records) =
-            best.filter(|(_, records)| !records.is_empty()).ok_or("the file holds no table")?;
+        let sampled = |delimiter| {
+            let mut records = sample(head, delimiter, skip_lines);
+            let top = records.first().map_or((0, 0), |first| first.start);
+            records.retain(|record| record.cells.iter().any(|cell| !cell.text.is_empty()));
+            (delimiter, records, top)
+        };
+        let mut best =
+            candidates.into_iter().map(sampled).min_by_key(|sample| Reverse(plausibility(&sample.1)));
+        // Text is full of spaces, so they separate fields only where nothing else does.
+        if let Some((_, records, _)) =
+            best.as_ref().filter(|_| options.delimiter.is_none() && announced.is_none())
+            && !is_regular(records, head)
+            && let spaced = sampled(b' ')
+            && is_regular(&spaced.1, head)
+            && (spaced.1[1].cells.iter().any(|cell| cell.number().is_some()) || head.starts_with(b"\""))
+        {
+            best = Some(spaced);
+        }
+        let (delimiter, records, top) =
+            best.filter(|sample| !sample.1.is_empty()).ok_or("the file holds no table")?;
 
         let width = usual_width(&records);
         let (header, mut data) = match (options.header, options.skip_lines) {
             (Some(false), _) => (None, 0),
             (_, Some(_)) => (Some(0), 1),
-            (required, None) => find_header(&records, width, required.is_some()),
+            (required, None) => find_header(&records, width, required.is_some())?,
         };
         if header.is_none() && options.skip_lines.is_none() {
             // Only a lone cell can be told from a row of data with values missing.
             let is_title = |record: &&Record| {
                 record.cells[0].is_word()
                     && width > 2
+                    && !(options.every_row && record.cells.len() >= width)
                     && record.cells[1..].iter().all(|cell| cell.text.is_empty())
             };
             data = records.iter().take_while(is_title).count().min(records.len() - 1);
@@ -205,6 +270,16 @@ impl Layout {
             Some(record) => record.cells.iter().map(|cell| cell.text.clone()).collect(),
             None => (1..=width).map(|at| format!("column_{at}")).collect(),
         };
+        if header.is_some_and(|at| has_row_names(&records[at], &records[data..])) {
+            names.insert(0, String::new());
+        }
+        if header.is_some() && starts_with_units(&records[data..], options.every_row) {
+            let line = records[data].start.1 + 1;
+            return Err(format!(
+                "line {line} has no numbers, and looks like units or a second header; remove it"
+            )
+            .into());
+        }
         let least_fields = names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1);
         // NumPy writes its header as a comment.
         if let Some(name) = names[0].strip_prefix("# ") {
@@ -218,16 +293,29 @@ impl Layout {
         if header.is_none() && options.header.is_none() {
             notes.push(format!("found no header, so the columns are column_1 to column_{width}"));
         }
-        let above = header.map_or_else(|| records[data].start, |at| records[at].end);
-        let columns = describe(names, &records[data..], delimiter, options);
+        let is_number = |name: &String| parse_with(name, false).is_some();
+        if options.header.is_none() && names.iter().all(is_number) && names[0] != "0" {
+            notes.push(format!(
+                "took the numbers on line {} as the names of the columns",
+                records[first].start.1 + 1
+            ));
+        }
+        let above =
+            header.map_or_else(|| if data == 0 { top } else { records[data].start }, |at| records[at].end);
+        let (columns, literal) = describe(names, &records[data..], delimiter, options);
         if columns.iter().any(|column| column.notation.decimal_comma && column.notation.known) {
             notes.push("read commas as decimal marks".into());
         }
-        Ok(Self { delimiter, columns, least_fields, above, notes })
+        Ok(Self { delimiter, columns, literal, every_row: options.every_row, least_fields, above, notes })
     }
 }
 
-fn describe(names: Vec<String>, records: &[Record], delimiter: u8, options: &ReadOptions) -> Vec<Column> {
+fn describe(
+    names: Vec<String>,
+    records: &[Record],
+    delimiter: u8,
+    options: &ReadOptions,
+) -> (Vec<Column>, Vec<bool>) {
     let finder = Finder::new(names.iter().map(String::as_str));
     let as_text: HashSet<usize> = options.text.iter().filter_map(|name| finder.find(name)).collect();
     let kinds: Vec<Kind> = (0..names.len())
@@ -235,11 +323,17 @@ fn describe(names: Vec<String>, records: &[Record], delimiter: u8, options: &Rea
         .collect();
     let numeric = (0..names.len()).filter(|&at| kinds[at] == Kind::Number);
     let in_file = has_decimal_comma(numeric.flat_map(|at| column(records, at)));
+    // pandas and R leave the names of an index blank.
+    let nameless = names.iter().position(|name| !name.is_empty()).unwrap_or(0);
     let describe = |(at, name): (usize, String)| {
         let shown =
             options.decimal.map(|mark| mark == ',').or(has_decimal_comma(column(records, at))).or(in_file);
-        let notation = Notation { decimal_comma: shown.unwrap_or(delimiter == b';'), known: shown.is_some() };
-        Column { notation, ..Column::new(name, kinds[at]) }
+        let notation = Notation {
+            decimal_comma: shown.unwrap_or(delimiter == b';'),
+            known: shown.is_some(),
+            as_typed: suggests_identifier(&name),
+        };
+        (Column { notation, is_index: at < nameless, ..Column::new(name, kinds[at]) }, as_text.contains(&at))
     };
     names.into_iter().enumerate().map(describe).collect()
 }

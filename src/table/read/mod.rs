@@ -2,18 +2,17 @@
 
 mod fields;
 mod layout;
-mod npy;
-#[cfg(feature = "parquet")]
-mod parquet;
 mod text;
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::store::Table;
+use super::store::{Column, Kind, Rows, Table};
+use super::stored::{Format, Source, Stored};
 use crate::error::{Error, Result};
 use crate::files::file_error;
 use crate::threads::on_threads;
@@ -22,7 +21,7 @@ use crate::threads::on_threads;
 type Problem = Box<dyn std::error::Error + Send + Sync>;
 type Outcome<T> = std::result::Result<T, Problem>;
 
-/// How to read CSV and TSV. What is `None` is found from the first lines.
+/// How to read a table. All but `text` are for CSV and TSV. What is `None` is found from the first lines.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ReadOptions {
     /// A label such as `windows-1252` or `shift_jis`. Without it: UTF-8, or what a byte-order mark says.
@@ -35,8 +34,10 @@ pub struct ReadOptions {
     pub header: Option<bool>,
     /// How many lines lie above the header, or above the data if there is no header.
     pub skip_lines: Option<usize>,
-    /// Columns to read as text, whatever they hold. Names that the file lacks do no harm.
+    /// Columns to read as text, whatever they hold: only an empty cell is missing. Names that the file lacks do no harm.
     pub text: Vec<String>,
+    /// Keeps rows of empty cells and of totals, as predictions need.
+    pub every_row: bool,
 }
 
 impl ReadOptions {
@@ -68,7 +69,7 @@ impl ReadOptions {
 }
 
 impl Table {
-    /// Reads CSV, TSV, Parquet or `.npy`, gzipped or not. The path `-` is standard input.
+    /// Reads CSV, TSV, Parquet, `.npy` or safetensors into memory, gzipped or not. The path `-` is standard input.
     pub fn read(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         let path = path.as_ref();
         if path == Path::new("-") {
@@ -83,6 +84,39 @@ impl Table {
     pub fn from_reader(reader: impl Read + Send, name: &str, options: &ReadOptions) -> Result<Self> {
         read_named(Box::new(reader), 0, Path::new(name), options)
     }
+
+    /// Leaves Parquet, a folder of it, `.npy` or safetensors on disk, and reads blocks where they are used.
+    ///
+    /// It gives what [`Table::read`] does, or an error once a file has changed.
+    pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        let stored = match format_on_disk(path).map_err(|error| file_error(path, error))? {
+            Some(format) => Stored::open(format, Source::on_disk(path)?)?,
+            None if path.is_dir() => Stored::folder(path)?,
+            None => return Err(file_error(path, "only Parquet, .npy and safetensors files can be streamed")),
+        };
+        Self::of_stored(stored, options).with_rows(path)
+    }
+
+    /// Whether `path` is of a kind that [`Table::open`] takes.
+    pub fn can_open(path: impl AsRef<Path>) -> bool {
+        path.as_ref().is_dir() || matches!(format_on_disk(path.as_ref()), Ok(Some(_)))
+    }
+
+    fn of_stored((stored, columns): (Stored, Vec<Column>), options: &ReadOptions) -> Self {
+        let mut table = Self::new(columns, Rows::Stored(Arc::new(stored)));
+        for at in Vec::from_iter(options.text.iter().filter_map(|name| table.position(name).ok())) {
+            if let column @ Column { kind: Kind::Number, .. } = &mut table.columns[at] {
+                (column.kind, column.precision) = (Kind::Text, None);
+            }
+        }
+        table
+    }
+
+    fn with_rows(self, name: &Path) -> Result<Self> {
+        let is_empty = self.rows() == 0 || self.columns.is_empty();
+        if is_empty { Err(file_error(name, "the table has no rows of data")) } else { Ok(self) }
+    }
 }
 
 type Stream<'a> = Box<dyn Read + Send + 'a>;
@@ -90,37 +124,55 @@ type Stream<'a> = Box<dyn Read + Send + 'a>;
 /// The first bytes of a stream, and the whole stream again.
 fn peek(mut stream: Stream<'_>) -> io::Result<(Vec<u8>, Stream<'_>)> {
     let mut start = Vec::new();
-    stream.by_ref().take(8).read_to_end(&mut start)?;
+    stream.by_ref().take(32).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
+}
+
+fn format_on_disk(path: &Path) -> io::Result<Option<Format>> {
+    Ok(if path.metadata()?.is_file() { Format::of(&peek(Box::new(File::open(path)?))?.0) } else { None })
+}
+
+/// What a file is that starts so, if it is no table that we read.
+fn foreign(start: &[u8]) -> Option<&'static str> {
+    let is_unprintable = |byte: &u8| matches!(byte, 2..=8 | 14..=25 | 28..=31);
+    Some(match start {
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook or a zip archive",
+        [0x80, 2..=5, ..] => "a Python pickle",
+        [b'{', b'"', ..] | [b'[', b'{', ..] => "JSON",
+        _ if start.starts_with(b"\x89HDF") => "HDF5",
+        _ if start.starts_with(b"ARROW1\0") || start.starts_with(b"\xff\xff\xff\xff") => "Arrow or Feather",
+        _ if start.starts_with(b"SQLite format 3") => "a SQLite database",
+        [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', ..]
+        | [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "compressed other than by gzip",
+        // A byte-order mark says that it is text.
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return None,
+        _ if start.iter().any(is_unprintable) => "binary data",
+        _ => return None,
+    })
 }
 
 /// `size` is in bytes, or 0 if unknown.
 fn read_named(stream: Stream<'_>, mut size: u64, name: &Path, options: &ReadOptions) -> Result<Table> {
-    let encoding = options.check()?;
-    let read = || -> Outcome<Table> {
-        let (mut start, mut stream) = peek(stream)?;
-        if start.starts_with(b"\x1f\x8b") {
-            (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream)))?;
-            size = 0;
-        }
-        let table = match &start[..] {
-            [b'\x93', b'N', b'U', b'M', b'P', b'Y', ..] => npy::read(stream)?,
-            #[cfg(feature = "parquet")]
-            [b'P', b'A', b'R', b'1', 0..0x20, ..] => parquet::read(stream)?,
-            #[cfg(not(feature = "parquet"))]
-            [b'P', b'A', b'R', b'1', 0..0x20, ..] => {
-                return Err("reading Parquet needs the feature `parquet`".into());
-            }
-            [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
-                return Err("this is a workbook or a zip archive; save the table in it as CSV".into());
-            }
-            _ => {
-                let mut decoder = DecodeReaderBytesBuilder::new();
-                let decoded = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(stream);
-                text::read(Box::new(decoded), size, options)?
-            }
-        };
-        if table.cells.is_empty() { Err("the table has no rows of data".into()) } else { Ok(table) }
+    let (encoding, failed) = (options.check()?, |error: io::Error| file_error(name, error));
+    let (mut start, mut stream) = peek(stream).map_err(failed)?;
+    if start.starts_with(b"\x1f\x8b") {
+        (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream))).map_err(failed)?;
+        size = 0;
+    }
+    let table = if let Some(format) = Format::of(&start) {
+        let mut bytes = Vec::new();
+        stream.read_to_end(&mut bytes).map_err(failed)?;
+        Table::of_stored(Stored::open(format, Source::in_memory(name, bytes))?, options)
+    } else if let Some(what) = foreign(&start).filter(|_| encoding.is_none()) {
+        let advice = "save the table in it as CSV, Parquet, .npy or safetensors";
+        return Err(file_error(name, format!("this is {what}, which eigenfit does not read; {advice}")));
+    } else {
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let decoded = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(stream);
+        on_threads(|| {
+            text::read(Box::new(decoded), size, options).map_err(|problem| file_error(name, problem))
+        })?
     };
-    on_threads(|| read().map_err(|problem| file_error(name, problem)))
+    table.with_rows(name)
 }

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1, s};
 use rayon::prelude::*;
 
 use super::fields::{Fields, NOT_UTF8, line_ends, whole_records};
@@ -10,8 +10,9 @@ use super::layout::{Layout, TOP_RECORDS};
 use super::{Outcome, ReadOptions, Stream};
 use crate::error::Error;
 use crate::real::prefer_huge_pages;
-use crate::table::cell::{MISSING, Words, loses_digits, tidy, word_cell, word_of};
-use crate::table::store::{Column, Kind, Table};
+use crate::table::cell::{MISSING, Words, is_missing, parse_with, tidy, word_cell, word_of};
+use crate::table::roles::names_totals;
+use crate::table::store::{Column, Kind, Rows, Table};
 
 /// Bytes. A piece and its cells stay in a core's cache.
 const PIECE: usize = 1 << 19;
@@ -71,11 +72,18 @@ struct Block {
     /// As [`Table::lines`].
     breaks: Vec<(usize, usize)>,
     lines: usize,
+    /// The rows of empty cells that were skipped.
+    empty: usize,
 }
 
-fn cell(text: &str, column: &Column, words: &mut Words) -> f64 {
+fn cell(text: &str, (column, &is_literal): (&Column, &bool), words: &mut Words) -> f64 {
+    if !is_literal && is_missing(text) {
+        return MISSING;
+    }
     let number = (column.kind == Kind::Number).then_some(text).and_then(|text| column.notation.parse(text));
-    number.filter(|&value| !loses_digits(text.as_bytes(), value)).unwrap_or_else(|| words.cell(text))
+    number
+        .filter(|&value| column.notation.can_forget(text.as_bytes(), value))
+        .unwrap_or_else(|| words.cell(text))
 }
 
 /// An error is a line, counted from the start of the piece, and what is wrong with it.
@@ -84,21 +92,26 @@ fn parse(piece: &[u8], layout: &Layout) -> Result<Block, (usize, String)> {
     let mut words: Vec<Words> = (0..width).map(|_| Words::default()).collect();
     let (mut cells, mut breaks, mut next_line) =
         (Vec::with_capacity(piece.len() / 6), Vec::new(), usize::MAX);
+    let mut empty = 0;
     while !fields.is_done() {
-        let (start, line) = (cells.len(), fields.line);
+        let (start, line, first_byte) = (cells.len(), fields.line, fields.at);
         let (mut found, mut filled) = (0, 0);
         loop {
             let column = layout.columns.get(found);
             found += 1;
             if let Some(Column { kind: Kind::Number, notation, .. }) = column
-                && let Some(value) = fields.number(notation.decimal_comma)
+                && let Some(value) = fields.number(*notation)
             {
                 cells.push(value);
                 filled = found;
             } else {
                 let bytes = fields.text().map_err(|problem| (line, problem.into()))?;
                 let text = tidy(str::from_utf8(bytes).map_err(|_| (line, NOT_UTF8.into()))?);
-                cells.extend(column.map(|column| cell(&text, column, &mut words[found - 1])));
+                cells.extend(
+                    column
+                        .zip(layout.literal.get(found - 1))
+                        .map(|column| cell(&text, column, &mut words[found - 1])),
+                );
                 filled = if text.is_empty() { filled } else { found };
             }
             if !fields.advance() {
@@ -106,8 +119,12 @@ fn parse(piece: &[u8], layout: &Layout) -> Result<Block, (usize, String)> {
             }
         }
         if filled == 0 {
-            cells.truncate(start);
-            continue;
+            let has_cells = found > 1 || piece[first_byte..fields.at].contains(&b'"');
+            if !(has_cells && layout.every_row) {
+                cells.truncate(start);
+                empty += usize::from(has_cells);
+                continue;
+            }
         }
         if found < layout.least_fields || filled > width {
             let (mark, s) = (char::from(layout.delimiter), if found == 1 { "" } else { "s" });
@@ -120,7 +137,13 @@ fn parse(piece: &[u8], layout: &Layout) -> Result<Block, (usize, String)> {
         breaks.extend((line != next_line).then_some((start / width, line)));
         next_line = line + 1;
     }
-    Ok(Block { cells, words: words.into_iter().map(Words::into_list).collect(), breaks, lines: fields.line })
+    Ok(Block {
+        cells,
+        words: words.into_iter().map(Words::into_list).collect(),
+        breaks,
+        lines: fields.line,
+        empty,
+    })
 }
 
 /// The table so far.
@@ -130,6 +153,7 @@ struct Growing {
     breaks: Vec<(usize, usize)>,
     /// The number of the next line, from 1.
     line: usize,
+    empty: usize,
 }
 
 impl Growing {
@@ -142,6 +166,7 @@ impl Growing {
                 block.breaks.iter().map(|(row, line)| ((old + added) / width + row, self.line + line)),
             );
             (self.line, added) = (self.line + block.lines, added + block.cells.len());
+            self.empty += block.empty;
             blocks.push(block);
         }
         if old == 0 {
@@ -187,18 +212,57 @@ pub(super) fn read(stream: Stream<'_>, file_size: u64, options: &ReadOptions) ->
     pieces.held.drain(..layout.above.0);
     let (width, count) = (layout.columns.len(), (4 * rayon::current_num_threads()).clamp(16, 256));
     let words = (0..width).map(|_| Words::default()).collect();
-    let mut growing = Growing { cells: Vec::new(), words, breaks: Vec::new(), line: layout.above.1 + 1 };
+    let mut growing =
+        Growing { cells: Vec::new(), words, breaks: Vec::new(), line: layout.above.1 + 1, empty: 0 };
     let mut wave = pieces.wave(count, layout.delimiter)?;
     while !wave.is_empty() {
         let (next, added) =
             rayon::join(|| pieces.wave(count, layout.delimiter), || growing.add(&wave, &layout, file_size));
         wave = added.and(next)?;
     }
-    let Layout { mut columns, notes, .. } = layout;
-    columns.iter_mut().zip(growing.words).for_each(|(column, words)| column.words = words.into_list());
-    let cells = Array2::from_shape_vec((growing.cells.len() / width, width), growing.cells)?;
-    let mut table = Table { lines: growing.breaks, notes, ..Table::new(columns, cells) };
-    table.drop_totals();
-    table.settle_kinds();
-    Ok(table)
+    let Layout { mut columns, mut notes, .. } = layout;
+    let words: Vec<Vec<String>> = growing.words.into_iter().map(Words::into_list).collect();
+    let mut cells = Array2::from_shape_vec((growing.cells.len() / width, width), growing.cells)?;
+    if growing.empty > 0 {
+        notes.push(format!("skipped rows of empty cells: {}", growing.empty));
+    }
+    if !options.every_row
+        && let Some(&(first, line)) = growing.breaks.last()
+        && ends_in_sums(&cells)
+    {
+        let last = cells.nrows() - 1;
+        let is_label =
+            |(&cell, words): (&f64, &Vec<String>)| word_of(cell).is_some_and(|at| names_totals(&words[at]));
+        let line = line + last - first;
+        if cells.row(last).iter().zip(&words).any(is_label) {
+            notes.push(format!("skipped line {line}, which holds the totals of the columns"));
+            cells.slice_collapse(s![..last, ..]);
+        } else {
+            notes.push(format!(
+                "line {line} equals the sums of the rows above and is kept; remove it if it holds totals"
+            ));
+        }
+    }
+    // A column that was blank where its kind was guessed, and then held no number, is text.
+    for ((column, words), cells) in columns.iter_mut().zip(&words).zip(cells.columns()) {
+        let is_numeric = |word: &String| parse_with(word, true).or(parse_with(word, false)).is_some();
+        if !words.is_empty() && !words.iter().any(is_numeric) && cells.iter().all(|cell| cell.is_nan()) {
+            column.kind = Kind::Text;
+        }
+    }
+    Ok(Table { lines: growing.breaks, notes, ..Table::new(columns, Rows::Held { cells, words }) })
+}
+
+/// Whether the last row adds up the others, in two of its first four numbers.
+fn ends_in_sums(cells: &Array2<f64>) -> bool {
+    let last = cells.nrows() - 1;
+    let adds_up = |column: ArrayView1<'_, f64>| {
+        let terms = column.iter().take(last).filter(|value| !value.is_nan() && **value != 0.0);
+        let (sum, count) = terms.fold((0.0, 0), |(sum, count), value| (sum + value, count + 1));
+        // Few terms can add up by chance, and a total may be rounded.
+        count >= 5 && (sum - column[last]).abs() <= 1e-4 * sum.abs()
+    };
+    let numbers: Vec<_> =
+        cells.columns().into_iter().filter(|column| column[last].is_normal()).take(4).collect();
+    numbers.into_par_iter().filter(|&column| adds_up(column)).count() >= 2
 }

@@ -47,7 +47,7 @@ fn fit_equals_the_library_on_the_training_rows() {
 fn each_example_file_gives_a_report() {
     let folder = Folder::new();
     for (arguments, plots) in [
-        ("breast_cancer.csv -t diagnosis --components 2,5,0.9", 6),
+        ("breast_cancer.csv -t diagnosis --components 2,5,0.9", 8),
         ("iris.csv -t species --penalty elasticnet --l1-ratio 0.3 --rule one-se", 5),
         ("digits.csv -t digit --classifier svc --components 10 --C 0.01 --no-scale", 4),
     ] {
@@ -135,7 +135,7 @@ fn tiny_files_and_rare_classes_get_finite_scores_and_notes() {
         format!("{},{},{}", row % 2 * 5 + row % 7, row / 4, label(row))
     });
     for more in ["--seed 0", "--seed 1 --test-size 0.5", "--groups g"] {
-        let rare = folder.json(&format!("fit rare.csv -t y --C 1 {more}"));
+        let rare = folder.json(&format!("fit rare.csv -t y --C 1,1.5 {more}"));
         assert!(
             rare["candidates"][0]["mean"].as_f64().unwrap() < 1.5
                 && rare["scores"]["log_loss"].as_f64().unwrap() < 1.5

@@ -91,10 +91,14 @@ fn a_streamed_file_gives_the_results_of_one_in_memory() {
     assert_close(&scores(" --stream"), &scores(""), 1e-9);
 
     ndarray_npy::write_npy(folder.path("gap.npy"), &array![[1.0, 2.0], [3.0, f64::NAN], [0.0, 5.0]]).unwrap();
-    folder.refuses(1, "pca gap.npy --stream", "\"column_2\" is missing or infinite in row 1");
+    assert_close(
+        &matrix(&folder.run("pca gap.npy --stream -o -"), 0),
+        &matrix(&folder.run("pca gap.npy -o -"), 0),
+        1e-12,
+    );
     folder.run("pca gap.npy --model gap.json");
     assert_eq!(folder.run("predict gap.json gap.npy --stream"), folder.run("predict gap.json gap.npy"));
-    folder.refuses(1, "pca iris.csv --stream", "only .npy and Parquet");
+    folder.refuses(1, "pca iris.csv --stream", "can be streamed");
 }
 
 #[test]

@@ -17,6 +17,8 @@ pub struct Holdout {
     /// For a training row its group in `folds`; otherwise [`TEST`] or [`NONE`].
     pub roles: Vec<u32>,
     pub folds: Vec<Fold>,
+    /// Whether the folds are used: they are not if there is nothing to choose, and a test set to score on.
+    pub cross_validates: bool,
     pub notes: Vec<String>,
 }
 
@@ -25,21 +27,27 @@ pub fn trains(role: u32) -> bool {
 }
 
 impl Holdout {
-    pub fn new(target: &Target, options: &Options) -> Outcome<Self> {
+    pub fn new(target: &Target, options: &Options, has_choice: bool) -> Outcome<Self> {
         let sizes = tally(target.codes.iter().copied(), target.classes.len());
         let role = |&code: &u32| match sizes.get(code as usize) {
             None => NONE,
             Some(1) if target.groups.is_none() => ALWAYS,
             Some(_) => OPEN,
         };
-        let mut holdout =
-            Self { roles: target.codes.iter().map(role).collect(), folds: Vec::new(), notes: Vec::new() };
+        let mut holdout = Self {
+            roles: target.codes.iter().map(role).collect(),
+            folds: Vec::new(),
+            cross_validates: true,
+            notes: Vec::new(),
+        };
         if options.test_size > 0.0 && !holdout.hold_out(target, options)? {
             let what = if target.groups.is_some() { "groups" } else { "rows" };
             holdout.notes.push(format!("there are too few {what} to hold out a test set"));
         }
+        holdout.cross_validates = has_choice || !holdout.roles.contains(&TEST);
         let folds = holdout.deal(target, options)?;
         holdout.protect_classes(target);
+        holdout.cross_validates |= !holdout.roles.contains(&TEST);
 
         let always = holdout.roles.contains(&ALWAYS);
         holdout.roles.iter_mut().filter(|role| **role == ALWAYS).for_each(|role| *role = folds as u32);
@@ -129,7 +137,7 @@ impl Holdout {
                 (folds.into(), format!("the second largest class has {}", counted(second, "training row")))
             }
         };
-        if folds.count() < asked {
+        if folds.count() < asked && self.cross_validates {
             self.notes.push(format!("there are {} folds instead of {asked}, because {limit}", folds.count()));
         }
         self.assign(folds.plan(&codes, &target.classes)?.groups);

@@ -1,15 +1,18 @@
 //! `eigenfit fit`: holds out a test set, cross-validates the candidates on the other rows, and scores the choice.
 
 mod holdout;
+mod inference;
 mod options;
 mod results;
 mod show;
 mod target;
+mod threshold;
 
 use eigenfit::backend::{Batch, Evaluation, Loss, Passes, RowData, Weighting};
 use eigenfit::plot::Plot;
+use eigenfit::table::{FittedEncoder, ReadOptions};
 use eigenfit::{
-    AnyLabel, Device, FittedPipeline, FittedSearch, GridSearch, Model, ModelFile, StandardScaler,
+    AnyLabel, Comparison, Device, FittedPipeline, Fold, Model, ModelFile, Pipeline, StandardScaler,
 };
 
 pub use options::Options;
@@ -17,6 +20,7 @@ pub use options::Options;
 use self::holdout::{Holdout, TEST, trains};
 use self::results::Results;
 use self::target::Target;
+use self::threshold::Threshold;
 use crate::console::Progress;
 use crate::input::Input;
 use crate::matrix::{Matrix, Rows, explain};
@@ -60,7 +64,12 @@ impl<'a> Side<'a> {
 
 /// What the passes over X found.
 struct Fitted {
-    search: FittedSearch<AnyLabel>,
+    model: FittedPipeline<AnyLabel>,
+    /// What was fitted, and the search that chose it if there was one.
+    pipeline: Pipeline,
+    comparison: Option<Comparison>,
+    /// Without a penalty: the standard errors, or why there are none.
+    terms: Option<Result<Vec<inference::Term>, String>>,
     /// On the test rows, or without any on each fold's held-out rows.
     evaluation: Evaluation,
     /// Of each feature, on the training rows.
@@ -82,39 +91,76 @@ fn evaluate(
         .remove(0))
 }
 
+/// Each fold's model on its held-out rows, together.
+fn pooled(
+    passes: &Passes<'_>,
+    models: &[FittedPipeline<AnyLabel>],
+    folds: &[Fold],
+) -> eigenfit::Result<Evaluation> {
+    let mut total = evaluate(passes, &models[0], folds[0].test.clone())?;
+    total.scores.retain(|score| score.2 > 0.0);
+    for (model, fold) in models.iter().zip(folds).skip(1) {
+        let part = evaluate(passes, model, fold.test.clone())?;
+        total.confusion += &part.confusion;
+        total.log_loss += part.log_loss;
+        total.scores.extend(part.scores.into_iter().filter(|score| score.2 > 0.0));
+    }
+    Ok(total)
+}
+
 fn fit(
     device: &Device,
-    search: GridSearch,
+    (options, mut candidates): (&Options, Vec<Pipeline>),
     (train, test): (&Side<'_>, Option<Side<'_>>),
-    target: &Target,
-    holdout: &Holdout,
+    (target, holdout): (&Target, &Holdout),
+    encoder: &FittedEncoder,
 ) -> eigenfit::Result<Fitted> {
     let (classes, folds) = (target.classes.len(), &holdout.folds);
     let passes = train.passes(device, classes, folds[0].train.len())?;
-    let search = search.keep_fold_models(test.is_none()).fit_passes(&passes, target.labels(), folds)?;
-    let evaluation = match test {
-        Some(test) => evaluate(&test.passes(device, classes, 1)?, &search.model, Vec::new())?,
-        None => {
-            let mut total = Evaluation {
-                confusion: ndarray::Array2::zeros((classes, classes)),
-                log_loss: 0.0,
-                scores: Vec::new(),
-            };
-            for (model, fold) in search.fold_models[search.comparison.chosen].iter().zip(folds) {
-                let part = evaluate(&passes, model, fold.test.clone())?;
-                total.confusion += &part.confusion;
-                total.log_loss += part.log_loss;
-                total.scores.extend(part.scores.into_iter().filter(|score| score.2 > 0.0));
-            }
-            total
+    let (mut model, pipeline, comparison, on_folds) = if holdout.cross_validates {
+        let pools = test.is_none() || matches!(options.threshold, Some(Threshold::BestFor(_)));
+        let search =
+            options.search(candidates).keep_fold_models(pools).fit_passes(&passes, target.labels(), folds)?;
+        let on_folds =
+            search.fold_models.get(search.comparison.chosen).map(|models| pooled(&passes, models, folds));
+        (
+            search.model,
+            search.comparison.choice().pipeline.clone(),
+            Some(search.comparison),
+            on_folds.transpose()?,
+        )
+    } else {
+        let only = candidates.remove(0);
+        (only.fit_passes(&passes, target.labels())?, only, None, None)
+    };
+    let threshold = match (options.threshold, &on_folds) {
+        (Some(Threshold::Given(value)), _) => Some(value),
+        (Some(Threshold::BestFor(metric)), Some(Evaluation { scores, .. })) => {
+            let cut = threshold::best_cut(scores, metric)?;
+            Some(if model.has_probabilities() { probability(cut) } else { cut })
         }
+        _ => None,
     };
-    let variances = match search.model.scaler() {
-        Some(scaler) => scaler.variance(),
-        None => StandardScaler::new().fit_passes(&passes)?.variance(),
+    model = model.with_threshold(threshold)?;
+    let mut evaluation = match (test, on_folds) {
+        (Some(test), _) => evaluate(&test.passes(device, classes, 1)?, &model, Vec::new())?,
+        (None, on_folds) => on_folds.expect("without a test set, the folds are scored"),
     };
+    if threshold.is_some() {
+        evaluation.confusion = threshold::confusion(&evaluation.scores, model.cut());
+    }
+    let scaler = model.scaler().cloned().map_or_else(|| StandardScaler::new().fit_passes(&passes), Ok)?;
+    let terms = options.infers().map(|infers| match infers {
+        Ok(()) => inference::infer(&passes, model.classes(), encoder, scaler.mean()),
+        Err(why) => Ok(Err(why)),
+    });
+    let deviations = scaler.variance().into_iter().map(f64::sqrt).collect();
     let priors = passes.census()?.weight.sum_axis(ndarray::Axis(0)).to_vec();
-    Ok(Fitted { search, evaluation, deviations: variances.into_iter().map(f64::sqrt).collect(), priors })
+    Ok(Fitted { terms: terms.transpose()?, model, pipeline, comparison, evaluation, deviations, priors })
+}
+
+fn probability(log_odds: f64) -> f64 {
+    1.0 / (1.0 + (-log_odds).exp())
 }
 
 /// Training rows on the first two components, if the model has them.
@@ -135,53 +181,56 @@ fn scatter(
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let search = options.search()?;
+    let candidates = options.candidates()?;
     outputs::check(
-        &[&options.data],
+        &Vec::from_iter([&*options.data].into_iter().chain(options.labels.as_deref())),
         &[("--out", options.out.as_deref()), ("--report", options.report.as_deref())],
     )?;
     let progress = Progress::start();
     let device = options.computing.device(&progress)?;
-    let input = Input::open(&options.data, &options.reading, &options.reading.options(&options.groups))?;
+    // Two files must stay in step, so neither may skip a row.
+    let reading =
+        ReadOptions { every_row: options.labels.is_some(), ..options.reading.options(&options.groups) };
+    let labels =
+        options.labels.as_ref().map(|path| Input::load(path, path.is_dir(), &reading)).transpose()?;
+    let input = Input::open(&options.data, &options.reading, &reading, labels.as_ref())?;
 
     progress.stage("Preparing");
-    let target = Target::read(&input, options)?;
+    let target = Target::read(&input, labels.as_ref(), options)?;
+    if let (Some(_), count @ 3..) = (options.threshold, target.classes.len()) {
+        return Err(format!("--threshold needs two classes, and {:?} has {count}", target.name).into());
+    }
     options.metric().check(target.classes.len())?;
-    let holdout = Holdout::new(&target, options)?;
+    let has_choice = candidates.len() > 1 || matches!(options.threshold, Some(Threshold::BestFor(_)));
+    let holdout = Holdout::new(&target, options, has_choice)?;
     let (training, tested) = (holdout.count(trains), holdout.count(|role| role == TEST));
-    let order: Option<Vec<usize>> = matches!(input, Input::Table(_)).then(|| {
-        let rows = |side: fn(u32) -> bool| {
-            (0..).zip(&holdout.roles).filter(move |(_, role)| side(**role)).map(|(row, _)| row)
-        };
-        rows(trains).chain(rows(|role| role == TEST)).collect()
-    });
-    let features = input.features(
-        &options.data,
-        &options.columns,
-        &target.reserved,
-        order.as_ref().map(|rows| &rows[..training]),
-    )?;
-    let x: Matrix = input.into_matrix(&features, order.as_deref())?;
+    let rows = |side: fn(u32) -> bool| {
+        (0..).zip(&holdout.roles).filter(move |(_, role)| side(**role)).map(|(row, _)| row)
+    };
+    let order: Vec<usize> = rows(trains).chain(rows(|role| role == TEST)).collect();
+    let features =
+        input.features(&options.data, &options.columns, &target.reserved, Some(&order[..training]))?;
+    let x: Matrix = input.into_matrix(&features.encoder, Some(&order))?;
     drop(order);
 
     progress.stage("Fitting");
     let train = Side::new(x.part(0..training), &target, &holdout, trains);
     let test = (tested > 0)
         .then(|| Side::new(x.part(training..training + tested), &target, &holdout, |role| role == TEST));
-    let fitted = fit(&device, search, (&train, test), &target, &holdout);
-    let fitted = fitted.map_err(|error| explain(error, &features.summary.features, 0))?;
+    let fitted = fit(&device, (options, candidates), (&train, test), (&target, &holdout), &features.encoder);
+    let mut fitted = fitted.map_err(|error| explain(error, &features.summary.features, 0))?;
 
-    let results = Results::new(options, features.summary, &target, &holdout, &fitted)?;
+    let results = Results::new(options, features.summary, &target, &holdout, &mut fitted)?;
     let scatter = match options.report {
-        Some(_) => scatter(&device, &fitted.search.model, &train, &target)?,
+        Some(_) => scatter(&device, &fitted.model, &train, &target)?,
         None => None,
     };
     let document = show::document(options, &results, &fitted, scatter)?;
     let title = format!("Predicting {} from {}", target.name, results.summary.file);
     let report = options.report.as_ref().map(|_| document.html(&title)).transpose()?;
     let text = if options.json { outputs::json(&results)? } else { document.terminal() };
-    let model = Model::Classifier(fitted.search.model);
-    let file = ModelFile { columns: Some(results.summary.features), encoder: features.encoder, model };
+    let model = Model::Classifier(fitted.model);
+    let file = ModelFile { columns: Some(results.summary.features), encoder: Some(features.encoder), model };
     options.out.iter().try_for_each(|path| file.save(path))?;
     report.iter().try_for_each(|html| outputs::write_text(options.report.as_deref(), html))?;
     progress.finish();

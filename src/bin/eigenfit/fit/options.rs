@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use eigenfit::prelude::*;
 
 use super::target::Lookalikes;
+use super::threshold::{self, Threshold};
 use crate::Outcome;
 use crate::options::{Columns, Computing, Reading, components, usage};
 
@@ -41,11 +42,17 @@ pub enum Choice {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV, TSV, Parquet or .npy, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
     pub data: PathBuf,
     /// The column of classes to predict
-    #[arg(short, long, value_name = "COLUMN")]
-    pub target: String,
+    #[arg(short, long, value_name = "COLUMN", required_unless_present = "labels")]
+    pub target: Option<String>,
+    /// A second file with the same rows, which holds the classes; --target says which column if it has several
+    #[arg(long, value_name = "FILE")]
+    pub labels: Option<PathBuf>,
+    /// Predict the positive class above this probability (svc: decision value), or above the best one for a metric such as f1
+    #[arg(long, value_name = "VALUE", value_parser = threshold::parse, allow_negative_numbers = true)]
+    pub threshold: Option<Threshold>,
     /// Which of two classes is the positive one [default: the last in order]
     #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
     pub positive: Option<String>,
@@ -142,8 +149,25 @@ impl Options {
         })
     }
 
-    /// The search, or why the flags do not go together.
-    pub fn search(&self) -> Outcome<GridSearch> {
+    /// Whether the fit is one whose coefficients have standard errors, or else why not. `None` with a penalty.
+    pub fn infers(&self) -> Option<Result<(), String>> {
+        let is_plain =
+            self.class_weight == Balance::Equal && self.components.iter().all(|one| one.0.is_none());
+        (self.penalty == Penalty::None)
+            .then(|| is_plain.then_some(()).ok_or("--components or --class-weight is set".into()))
+    }
+
+    pub fn search(&self, candidates: Vec<Pipeline>) -> GridSearch {
+        let rule = match self.rule {
+            Choice::Best => Rule::Best,
+            Choice::OneSd => Rule::WithinOneDeviation,
+            Choice::OneSe => Rule::WithinOneError,
+        };
+        GridSearch::new(candidates).metric(self.metric()).choose(rule)
+    }
+
+    /// The candidates, or why the flags do not go together.
+    pub fn candidates(&self) -> Outcome<Vec<Pipeline>> {
         let svc = self.classifier == Kind::Svc;
         if svc && self.metric() == Metric::LogLoss {
             return usage("--metric log_loss needs probabilities, and --classifier svc gives none");
@@ -153,6 +177,8 @@ impl Options {
             return usage("--C sets the strength of a penalty, and --penalty is none");
         } else if self.penalty != Penalty::Elasticnet && !self.l1_ratio.is_empty() {
             return usage("--l1-ratio needs --penalty elasticnet");
+        } else if !svc && matches!(self.threshold, Some(Threshold::Given(p)) if !(0.0..=1.0).contains(&p)) {
+            return usage("--threshold is a probability, from 0 to 1");
         } else if self.test_size == 1.0 {
             return usage("--test-size 1 leaves no rows to learn from");
         }
@@ -192,11 +218,6 @@ impl Options {
                 candidates.push(steps.clone().classify(classifier));
             }
         }
-        let rule = match self.rule {
-            Choice::Best => Rule::Best,
-            Choice::OneSd => Rule::WithinOneDeviation,
-            Choice::OneSe => Rule::WithinOneError,
-        };
-        Ok(GridSearch::new(candidates).metric(self.metric()).choose(rule))
+        Ok(candidates)
     }
 }

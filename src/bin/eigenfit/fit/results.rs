@@ -6,6 +6,7 @@ use ndarray::{Array2, Axis};
 use serde::{Serialize, Serializer};
 
 use super::holdout::{Holdout, TEST, trains};
+use super::inference::Term;
 use super::target::{Target, tally};
 use super::{Fitted, Options};
 use crate::Outcome;
@@ -33,6 +34,7 @@ pub struct Candidate {
     l1_ratio: f64,
     /// Components or features, averaged over the folds.
     inputs: f64,
+    /// NaN, which JSON shows as null, without cross-validation.
     pub mean: f64,
     pub deviation: f64,
     pub rank: usize,
@@ -71,6 +73,8 @@ pub struct Results {
     /// True class × predicted class.
     pub confusion: Vec<Vec<f64>>,
     pub coefficients: Vec<Coefficients>,
+    pub threshold: Option<f64>,
+    pub inference: Option<Vec<Term>>,
     device: String,
 }
 
@@ -109,16 +113,26 @@ impl Results {
         mut summary: Summary,
         target: &Target,
         holdout: &Holdout,
-        fitted: &Fitted,
+        fitted: &mut Fitted,
     ) -> Outcome<Self> {
-        let Fitted { search, evaluation, deviations, priors } = fitted;
-        let (model, comparison, classes) = (&search.model, &search.comparison, search.model.classes());
+        let terms = fitted.terms.take();
+        let Fitted { model, pipeline, comparison, evaluation, deviations, priors, .. } = &*fitted;
+        let (classes, report) =
+            (model.classes(), comparison.as_ref().map_or(model.report(), |all| &all.report));
         let test_rows = holdout.count(|role| role == TEST);
         let notes = &mut summary.notes;
-        notes.extend(target.notes.iter().chain(&holdout.notes).cloned().chain(comparison.notes()));
         notes.extend(
-            comparison.report.moved_to_cpu.iter().map(|why| format!("the work moved to the CPU: {why}")),
+            target
+                .notes
+                .iter()
+                .chain(&holdout.notes)
+                .cloned()
+                .chain(comparison.iter().flat_map(|all| all.notes())),
         );
+        let inference = terms.and_then(|terms| {
+            terms.map_err(|why| notes.push(format!("there are no standard errors: {why}"))).ok()
+        });
+        notes.extend(report.moved_to_cpu.iter().map(|why| format!("the work moved to the CPU: {why}")));
         if (1..ROUGH).contains(&test_rows) {
             notes.push(format!(
                 "the test set has only {}, so its scores are rough",
@@ -141,21 +155,37 @@ impl Results {
                 Err(error) => return Err(error.into()),
             }
         }
-        if scores[0].1 <= baseline[0].1 {
+        let rare = 1 - majority.min(1);
+        if classes.len() == 2 && model.threshold().is_none() && evaluation.confusion.column(rare).sum() == 0.0
+        {
+            notes.push(format!(
+                "the model never predicts {}; --threshold f1 moves the cut between the classes",
+                classes[rare]
+            ));
+        }
+        if scores[0].1 <= baseline[0].1 && model.threshold().is_none() {
             notes.push("the model is no more accurate than always predicting the largest class".into());
         }
 
+        let unscored = |pipeline: &eigenfit::Pipeline| Candidate {
+            name: pipeline.to_string(),
+            c: Some(pipeline.classifier().c()).filter(|c| c.is_finite()),
+            l1_ratio: pipeline.classifier().l1_ratio(),
+            inputs: model.pca().map_or(deviations.len(), |pca| pca.n_components()) as f64,
+            mean: f64::NAN,
+            deviation: f64::NAN,
+            rank: 1,
+            folds: Vec::new(),
+        };
         let candidate = |candidate: &eigenfit::Candidate| {
-            let (classifier, score) = (candidate.pipeline.classifier(), candidate.score());
+            let eigenfit::Scores { mean, deviation, rank, folds, .. } = candidate.score().clone();
             Candidate {
-                name: candidate.pipeline.to_string(),
-                c: Some(classifier.c()).filter(|c| c.is_finite()),
-                l1_ratio: classifier.l1_ratio(),
                 inputs: candidate.features,
-                mean: score.mean,
-                deviation: score.deviation,
-                rank: score.rank,
-                folds: score.folds.clone(),
+                mean,
+                deviation,
+                rank,
+                folds,
+                ..unscored(&candidate.pipeline)
             }
         };
         let (outputs, per_unit) = (&classes[classes.len() - model.intercept().len()..], model.coefficients());
@@ -174,10 +204,13 @@ impl Results {
             unlabelled_rows: target.unlabelled,
             training_rows: holdout.count(trains),
             test_rows,
-            folds: holdout.folds.len(),
+            folds: comparison.as_ref().map_or(0, |_| holdout.folds.len()),
             metric: options.metric().to_string(),
-            candidates: comparison.candidates.iter().map(candidate).collect(),
-            chosen: comparison.chosen,
+            candidates: comparison.as_ref().map_or_else(
+                || vec![unscored(pipeline)],
+                |all| all.candidates.iter().map(candidate).collect(),
+            ),
+            chosen: comparison.as_ref().map_or(0, |all| all.chosen),
             components: model.pca().map(|pca| pca.n_components()),
             scored_on: if test_rows > 0 { "test" } else { "folds" },
             scores: Scores(scores),
@@ -185,7 +218,9 @@ impl Results {
             baseline: Scores(baseline),
             confusion: evaluation.confusion.rows().into_iter().map(|row| row.to_vec()).collect(),
             coefficients: coefficients.collect(),
-            device: comparison.report.device.clone(),
+            threshold: model.threshold(),
+            inference,
+            device: report.device.clone(),
         })
     }
 }

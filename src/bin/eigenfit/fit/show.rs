@@ -2,12 +2,13 @@
 
 use eigenfit::metrics::roc_curve;
 use eigenfit::plot::Plot;
-use eigenfit::{Confusion, Metric};
+use eigenfit::{Comparison, Confusion, Metric};
 use ndarray::aview1;
 
 use super::options::Choice;
 use super::results::{Coefficients, Results};
-use super::{Fitted, Options};
+use super::threshold::Threshold;
+use super::{Fitted, Options, inference, probability};
 use crate::Outcome;
 use crate::console::counted;
 use crate::document::{Document, Grid, figure};
@@ -28,10 +29,11 @@ pub fn document(
     let mut document = Document::default();
     results.summary.show(&mut document);
     classes(&mut document, options, results);
-    candidates(&mut document, options, results, fitted)?;
+    fitted.comparison.iter().try_for_each(|all| candidates(&mut document, options, results, all))?;
     scores(&mut document, results, fitted, options.report.is_some())?;
-    coefficients(&mut document, results, fitted.search.model.has_probabilities())?;
-    if let Some(pca) = fitted.search.model.pca() {
+    coefficients(&mut document, results, fitted.model.has_probabilities())?;
+    results.inference.iter().for_each(|terms| inference::show(&mut document, terms, &results.classes[0]));
+    if let Some(pca) = fitted.model.pca() {
         document.heading("Components");
         let share = 100.0 * pca.explained_variance_ratio().iter().sum::<f64>();
         document.text(format!(
@@ -47,6 +49,14 @@ pub fn document(
         0 => format!("{name}, fitted on all {training} usable rows."),
         _ => format!("{name}, fitted on the {training} training rows only (--test-size 0 fits on all rows)."),
     });
+    if let Some((threshold, positive)) = results.threshold.zip(results.positive.as_ref()) {
+        let what = if fitted.model.has_probabilities() { "probability" } else { "decision value" };
+        let why = match options.threshold {
+            Some(Threshold::BestFor(metric)) => format!(", which gave the best {metric} on the folds"),
+            _ => String::new(),
+        };
+        document.text(format!("It predicts {positive} above a {what} of {}{why}.", figure(threshold)));
+    }
     document.text(
         options
             .out
@@ -71,13 +81,19 @@ fn classes(document: &mut Document, options: &Options, results: &Results) {
         .map_or("stratified by class".into(), |name| format!("in whole groups of {name:?}"));
     let (training, test) =
         (counted(results.training_rows, "training row"), counted(results.test_rows, "test row"));
-    document.text(format!("{training} in {} folds and {test}, {how}, seed {}.", results.folds, options.seed));
+    let folds = if results.folds > 0 { format!(" in {} folds", results.folds) } else { String::new() };
+    document.text(format!("{training}{folds} and {test}, {how}, seed {}.", options.seed));
     if let Some(name) = &options.weights {
         document.text(format!("Each row counts as often as {name:?} says, in the fit and in the scores."));
     }
 }
 
-fn candidates(document: &mut Document, options: &Options, results: &Results, fitted: &Fitted) -> Outcome {
+fn candidates(
+    document: &mut Document,
+    options: &Options,
+    results: &Results,
+    comparison: &Comparison,
+) -> Outcome {
     document.heading("Cross-validation");
     let better = if options.metric().higher_is_better() { "higher" } else { "lower" };
     let rule = match options.rule {
@@ -85,7 +101,6 @@ fn candidates(document: &mut Document, options: &Options, results: &Results, fit
         Choice::OneSd => "the simplest within one standard deviation of the best",
         Choice::OneSe => "the simplest within one standard error of the best",
     };
-    let comparison = &fitted.search.comparison;
     document.text(format!(
         "Scored by {} ({better} is better), in {}. The choice is {rule}.",
         results.metric, comparison.report
@@ -153,7 +168,7 @@ fn scores(document: &mut Document, results: &Results, fitted: &Fitted, plots: bo
     }
     document.details("Scores by class", grid);
     document.plot(Plot::confusion(&Confusion::from_matrix(results.classes.clone(), matrix.clone())?)?);
-    // The curve sorts every row, so it is made only for a report.
+    // The curves sort every row, so they are made only for a report.
     if let Some(positive) = results
         .positive
         .as_ref()
@@ -161,7 +176,17 @@ fn scores(document: &mut Document, results: &Results, fitted: &Fitted, plots: bo
     {
         let (values, truth, weights): (Vec<f64>, Vec<u32>, Vec<f64>) =
             fitted.evaluation.scores.iter().copied().collect();
-        document.plot(Plot::roc(&[(positive, &roc_curve(&truth, &values, &1, Some(&weights))?)])?);
+        let curve = roc_curve(&truth, &values, &1, Some(&weights))?;
+        document.plot(Plot::roc(&[(positive, &curve)])?);
+        document.plot(Plot::precision_recall(positive, &curve, matrix.row(1).sum() / matrix.sum())?);
+        if fitted.model.has_probabilities() {
+            let rows = fitted
+                .evaluation
+                .scores
+                .iter()
+                .map(|&(value, class, weight)| (probability(value), class == 1, weight));
+            document.plot(Plot::calibration(positive, rows)?);
+        }
     }
     Ok(())
 }

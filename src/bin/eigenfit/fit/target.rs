@@ -73,15 +73,40 @@ fn expect_classes(name: &str, labels: &Labels, notes: &mut Vec<String>) -> Outco
 }
 
 impl Target {
-    pub fn read(input: &Input, options: &Options) -> Outcome<Self> {
-        let find = |name: &Option<String>| name.as_ref().map(|name| input.find(name)).transpose();
-        let (name, weights, groups) =
-            (input.find(&options.target)?, find(&options.weights)?, find(&options.groups)?);
-        if [&weights, &groups].iter().any(|other| other.as_ref() == Some(&name)) {
+    /// The classes are in `beside`, if there is such a table.
+    pub fn read(data: &Input, beside: Option<&Input>, options: &Options) -> Outcome<Self> {
+        let (input, rows) = (beside.unwrap_or(data), data.table.rows());
+        if input.table.rows() != rows {
+            let advice = if input.table.rows() + 1 == rows {
+                "; if its first line is a label, say --no-header"
+            } else {
+                ""
+            };
+            return Err(
+                format!("the data has {rows} rows, and --labels has {}{advice}", input.table.rows()).into()
+            );
+        }
+        let columns = input.names().into_iter().enumerate().filter(|(at, _)| !input.table.is_index(*at));
+        let name = match (&options.target, &Vec::from_iter(columns)[..]) {
+            (Some(name), _) => input.find(name)?,
+            (None, [(_, only)]) => only.clone(),
+            (None, _) => return usage(format!("--target must name one of {}", listed(input.names()))),
+        };
+        // The data may repeat the labels. Names by position say nothing about that.
+        let own = data.find(&name).ok().filter(|_| beside.is_none() || !name.starts_with("column_"));
+        let find = |name: &Option<String>| name.as_ref().map(|name| data.find(name)).transpose();
+        let (weights, groups) = (find(&options.weights)?, find(&options.groups)?);
+        if own.is_some() && (own == weights || own == groups) {
             return usage(format!("the target {name:?} cannot also be the weights or the groups"));
         }
-        let (labels, mut notes) = (input.labels(&name)?, Vec::new());
-        if !input.find_all(&options.reading.text)?.contains(&name) {
+        let (labels, mut notes) = (input.table.labels(&name)?, Vec::new());
+        if !options
+            .reading
+            .options([])
+            .text
+            .iter()
+            .any(|text| input.find(text).is_ok_and(|text| text == name))
+        {
             expect_classes(&name, &labels, &mut notes)?;
         }
         let count = labels.classes.len();
@@ -94,10 +119,10 @@ impl Target {
             .into());
         }
         let mut target = Self {
-            reserved: [&name].into_iter().chain(&weights).chain(&groups).cloned().collect(),
+            reserved: own.iter().chain(&weights).chain(&groups).cloned().collect(),
             name,
             classes: labels.classes.clone(),
-            codes: by_row(&labels, input.rows()),
+            codes: by_row(&labels, rows),
             turned: false,
             weights: None,
             groups: None,
@@ -105,15 +130,15 @@ impl Target {
             notes,
         };
         if labels.missing > 0 {
-            let first = input.place(target.codes.iter().position(|&code| code == NONE).unwrap_or(0));
+            let first = input.table.place(target.codes.iter().position(|&code| code == NONE).unwrap_or(0));
             target.notes.push(format!(
                 "left out for having no label: {}, first at {first}",
                 counted(labels.missing, "row")
             ));
         }
         target.settle_lookalikes(input, labels, options.lookalikes)?;
-        weights.iter().try_for_each(|name| target.weigh(input, name))?;
-        groups.iter().try_for_each(|name| target.group(input, name))?;
+        weights.iter().try_for_each(|name| target.weigh(data, name))?;
+        groups.iter().try_for_each(|name| target.group(data, name))?;
         target.order_classes(options.positive.as_deref())?;
         Ok(target)
     }
@@ -127,8 +152,9 @@ impl Target {
         let Some(&(a, b)) = pairs.first().filter(|_| action != Some(Lookalikes::Keep)) else { return Ok(()) };
         let code: HashMap<&str, u32> = labels.classes.iter().map(String::as_str).zip(0..).collect();
         if action.is_none() {
-            let at =
-                |class| input.place(self.codes.iter().position(|&found| found == code[class]).unwrap_or(0));
+            let at = |class| {
+                input.table.place(self.codes.iter().position(|&found| found == code[class]).unwrap_or(0))
+            };
             let advice = "correct them, or say --lookalikes merge or --lookalikes keep";
             let (name, at_a, at_b) = (&self.name, at(a), at(b));
             return Err(format!(
@@ -165,7 +191,7 @@ impl Target {
             } else if *weight < 0.0 {
                 return Err(format!(
                     "column {name:?} has the negative weight {weight} in {}",
-                    input.place(row)
+                    input.table.place(row)
                 )
                 .into());
             } else if *weight == 0.0 {
@@ -180,9 +206,9 @@ impl Target {
     }
 
     fn group(&mut self, input: &Input, name: &str) -> Outcome {
-        let groups = by_row(&input.labels(name)?, self.codes.len());
+        let groups = by_row(&input.table.labels(name)?, self.codes.len());
         if let Some(row) = (0..groups.len()).find(|&row| groups[row] == NONE && self.codes[row] != NONE) {
-            return Err(format!("column {name:?} has no group in {}", input.place(row)).into());
+            return Err(format!("column {name:?} has no group in {}", input.table.place(row)).into());
         }
         self.groups = Some(groups);
         Ok(())
