@@ -234,6 +234,24 @@ pub(crate) fn zeros<T: Real>(rows: usize, columns: usize) -> Result<Array2<T>> {
     Array2::from_shape_vec((rows, columns), data).map_err(|_| Error::OutOfMemory { bytes })
 }
 
+/// Whether any value is NaN or as large as `limit`. It reads in the order of memory.
+pub(crate) fn any_beyond<T: Real>(x: ArrayView2<'_, T>, limit: f64) -> bool {
+    // Magnitudes order as their bits do, so one that reaches the limit carries into the sign. That vectorises.
+    macro_rules! carries {
+        ($run:expr, $bits:ty, $limit:expr) => {{
+            let (magnitude, run) = (<$bits>::MAX >> 1, bytemuck::cast_slice::<T, $bits>($run));
+            let room = magnitude - $limit.to_bits() + 1;
+            run.iter().fold(0, |any, bits| any | (bits & magnitude).wrapping_add(room)) > magnitude
+        }};
+    }
+    let reaches = |run: &[T]| match T::PRECISION {
+        Precision::Single => carries!(run, u32, limit as f32),
+        Precision::Double => carries!(run, u64, limit),
+    };
+    let x = if x.strides()[0] == 1 { x.reversed_axes() } else { x };
+    x.rows().into_iter().any(|run| run.as_slice().map_or_else(|| reaches(&run.to_vec()), reaches))
+}
+
 /// Fails unless this many more bytes can be allocated.
 ///
 /// A failed allocation aborts the process, and most are made in libraries. So each step whose memory grows with the

@@ -31,6 +31,14 @@ def names(X: Any) -> Array | None:
     return np.array(columns, dtype=object) if all(isinstance(name, str) for name in columns) else None
 
 
+def _as_array(frame: Any) -> Any:
+    import dask
+
+    if dask.config.get("array.query-planning", None):
+        raise ValueError("Dask cannot make an array of a frame while array.query-planning is set; unset it")
+    return frame.to_dask_array()
+
+
 def as_matrix(X: Any) -> Any:
     """A lazy float array whose blocks hold whole rows."""
     dtypes = list(X.dtypes) if hasattr(X, "columns") else [X.dtype]
@@ -42,7 +50,7 @@ def as_matrix(X: Any) -> Any:
             raise ValueError(f"{where} has dtype {dtype}; only real numbers are supported")
     dtype = np.float32 if all(dtype in (np.float32, np.float16) for dtype in dtypes) else np.float64
     X = X.astype(dtype)
-    X = X.values if hasattr(X, "columns") else X
+    X = _as_array(X) if hasattr(X, "columns") else X
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
@@ -88,7 +96,7 @@ def pinned(array: Any) -> Any:
 
 
 def as_vector(column: Any) -> Any:
-    column = column.values if hasattr(column, "to_dask_array") else column
+    column = _as_array(column) if hasattr(column, "to_dask_array") else column
     if column.ndim != 1:
         raise ValueError(f"y and sample_weight should be 1d arrays, got {column.ndim} dimensions instead.")
     return pinned(column)
@@ -170,8 +178,7 @@ class Partitions:
     def _blocks(self, array: Any) -> list[Any]:
         if self._client is None:
             return _delayed_blocks(array)
-        futures = {future.key: future for future in self._client.futures_of(array)}
-        return [futures[array.name, i, *(0,) * (array.ndim - 1)] for i in range(array.numblocks[0])]
+        return sorted(self._client.futures_of(array), key=lambda future: future.key[1])
 
     def run(self, request: bytes) -> list[bytes]:
         """Each partition's answer, in order, so that the result does not depend on where they are."""

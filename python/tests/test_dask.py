@@ -183,9 +183,9 @@ def test_arrays_with_query_planning():
         y, spread = X[:, 0] + X[::-1, 1] > 0, da.from_array(X, (70, 2))
         model = eigenfit.LogisticRegression().fit(spread, da.from_array(y, 50), np.ones(200))
         assert (model.predict(spread).compute() == eigenfit.LogisticRegression().fit(X, y).predict(X)).all()
-        import dask.dataframe as dd, pandas as pd
-        frame = dd.from_pandas(pd.DataFrame(X), 3)
-        assert np.allclose(eigenfit.PCA().fit(frame).components_, eigenfit.PCA().fit(X).components_)
+        import dask.dataframe as dd, pandas as pd, pytest
+        with pytest.raises(ValueError, match="query-planning"):
+            eigenfit.PCA().fit(dd.from_pandas(pd.DataFrame(X), 3))
         from distributed import Client
         with Client(processes=False, dashboard_address=None):
             again = eigenfit.LogisticRegression().fit(spread, da.from_array(y, 50))

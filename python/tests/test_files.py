@@ -55,7 +55,7 @@ def test_a_pickle_holds_the_versioned_format_and_public_names(table):
     assert b'"format":"eigenfit","version":2' in pickled
     assert b"_linear" not in pickled
     with pytest.raises(ValueError, match="newer eigenfit"):
-        pickle.loads(pickled.replace(b'"version":1', b'"version":9'))
+        pickle.loads(pickled.replace(b'"version":2', b'"version":9'))
 
 
 def test_a_saved_pipeline_holds_the_map_that_rust_predicts_by(table, tmp_path):

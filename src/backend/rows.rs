@@ -10,6 +10,7 @@ use super::reply::{Census, Sample};
 use super::request::{Loss, Pass, Weighting};
 use crate::error::{Error, Result, expect_count};
 use crate::parts::{reduce_tree, split_evenly};
+use crate::real::any_beyond;
 use crate::real::{Real, Values, View, either};
 
 /// Labels, weights and groups of a block of rows. A missing one reads as class 0, weight 1, group 0.
@@ -139,10 +140,16 @@ impl<'a> RowData<'a> {
 
     /// Passes skip rows of weight 0, so those are checked for non-finite values here.
     pub(crate) fn check_skipped(&self, x: View<'_>, allow_nan: bool) -> Result<()> {
+        const RUN: usize = 1 << 13;
         let Some(weights) = self.weights else { return Ok(()) };
         let is_bad = |v: f64| v.is_infinite() || (v.is_nan() && !allow_nan);
-        let bad = weights.par_iter().enumerate().with_min_len(1 << 14).any(|(row, &weight)| {
-            weight == 0.0 && either!(x, x => x.row(row).iter().any(|v| is_bad(v.f64())))
+        let bad = weights.par_chunks(RUN).enumerate().any(|(run, weights)| {
+            let mut skipped = (0..weights.len()).filter(|&row| weights[row] == 0.0);
+            either!(x.rows(run * RUN..run * RUN + weights.len()), x => {
+                // Where the columns lie apart, reading them whole is faster than picking many rows.
+                let is_clean = x.strides()[0] == 1 && 32 * skipped.clone().count() > RUN && !any_beyond(x, f64::INFINITY);
+                !is_clean && skipped.any(|row| x.row(row).iter().any(|v| is_bad(v.f64())))
+            })
         });
         if bad { Err(x.blame(allow_nan)) } else { Ok(()) }
     }

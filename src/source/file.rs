@@ -5,6 +5,7 @@ use std::path::Path;
 use ndarray::{ArrayViewMut2, aview1};
 
 use super::{Block, RowSource};
+use crate::real::any_beyond;
 use crate::table::{FittedEncoder, Kind, Numbers, ReadOptions, Table};
 use crate::{AnyLabel, Error, Precision, Real, Result};
 
@@ -121,7 +122,7 @@ impl RowFile {
             (Some(stored), _, fills @ (None | Some(Some(_)))) if is_numeric => {
                 stored.read(part, &self.selected, &mut |mut x: ArrayViewMut2<'_, T>, _: Vec<Numbers>| {
                     if let Some(Some(fills)) = &fills
-                        && x.fold(false, |any, value| any | value.f64().is_nan())
+                        && any_beyond(x.view(), f64::INFINITY)
                     {
                         x.zip_mut_with(&aview1(fills), |value, &fill| {
                             *value = if value.f64().is_nan() { T::of(fill) } else { *value }

@@ -12,7 +12,7 @@ use super::bytes::{Reader, Source};
 use super::{Convert, Visitor};
 use crate::error::Result;
 use crate::parts::steps;
-use crate::real::{Precision, Real, flat_mut, zeros};
+use crate::real::{Precision, Real, any_beyond, flat_mut, zeros};
 use crate::source::block_rows;
 use crate::table::cell::INEXACT;
 use crate::table::store::{Column, Kind};
@@ -249,7 +249,7 @@ impl Arrays {
                     buffer.slice_mut(s![.., ..rows.len()]).reversed_axes()
                 };
                 let mut converts: Vec<C> = columns.iter().map(|_| C::default()).collect();
-                if C::KEEPS_DIGITS && cells.fold(false, |any, cell| any | is_special(*cell)) {
+                if C::KEEPS_DIGITS && any_beyond(cells.view(), INEXACT) {
                     self.convert_specials(&file, rows.start, &places, &mut cells, &mut converts)?;
                 }
                 visit(cells, converts)?;
@@ -290,7 +290,7 @@ impl Arrays {
         for ((mut cells, convert), &(array, j)) in cells.axis_iter_mut(Axis(1)).zip(converts).zip(places) {
             let (array @ Array { element, width, .. }, count) = (self.arrays[array], cells.len());
             let mut bytes = Vec::new();
-            for (row, cell) in cells.iter_mut().enumerate().filter(|(_, cell)| is_special(**cell)) {
+            for (row, cell) in cells.iter_mut().enumerate().filter(|(_, cell)| is_special(cell.f64())) {
                 if !matches!(element.kind, 'i' | 'u') {
                     *cell = T::of(convert.number(cell.f64()));
                     continue;
@@ -312,6 +312,6 @@ impl Arrays {
 }
 
 /// NaN, infinity, or so large that an integer may have lost digits.
-fn is_special<T: Real>(cell: T) -> bool {
-    !(-INEXACT < cell.f64() && cell.f64() < INEXACT)
+fn is_special(cell: f64) -> bool {
+    cell.is_nan() | (cell.abs() >= INEXACT)
 }

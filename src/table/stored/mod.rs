@@ -62,11 +62,12 @@ impl Convert for Words {
     const KEEPS_DIGITS: bool = true;
 
     /// Infinity becomes a word, to be refused where it is used.
+    #[inline(always)]
     fn number(&mut self, value: f64) -> f64 {
         match value {
             _ if value.is_finite() => value,
             _ if value.is_nan() => MISSING,
-            _ => self.cell(&value.to_string()),
+            _ => self.cell(if value > 0.0 { "inf" } else { "-inf" }),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Parquet files as one table, a row group to a part. The columns of a block are decoded side by side.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::io::{BufReader, Read};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -40,9 +41,31 @@ impl ChunkReader for Reader {
         if start.saturating_add(length as u64) > self.len {
             return Err(ParquetError::EOF("the file is cut short".into()));
         }
-        let mut bytes = vec![0; length];
-        self.starting_at(start).read_exact(&mut bytes)?;
-        Ok(bytes.into())
+        let mut page = Page(SPARE.take());
+        page.0.resize(length, 0);
+        self.starting_at(start).read_exact(&mut page.0)?;
+        Ok(bytes::Bytes::from_owner(page))
+    }
+}
+
+thread_local! {
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// A compressed page is dropped at once, so the next can take its memory, which is then in cache and needs no clearing.
+struct Page(Vec<u8>);
+
+impl AsRef<[u8]> for Page {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Page {
+    fn drop(&mut self) {
+        if self.0.capacity() <= 4 << 20 {
+            _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+        }
     }
 }
 
