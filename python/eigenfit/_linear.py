@@ -24,6 +24,7 @@ DEFAULT_TOL = 1e-4
 """scikit-learn's default, which like any lower `tol` asks for the accuracy promise."""
 MOST_ITERATIONS = 10_000
 """What scikit-learn's default `max_iter` stands for."""
+_NO_THRESHOLD = np.empty(0)
 
 
 def warn_unconverged(what: str, problem: str | None) -> None:
@@ -125,10 +126,11 @@ class Classifier(Estimator):
 
     def _parameters(self) -> list[Any]:
         coef: Any = self.coef_
+        threshold = getattr(self, "threshold_", None)
         return [
             coef if type(coef) is np.ndarray or not sparse.issparse(coef) else coef.toarray(),
             self.intercept_,
-            [] if getattr(self, "threshold_", None) is None else self.threshold_,
+            _NO_THRESHOLD if threshold is None else threshold,
         ]
 
     def _rebuilt(self) -> Model:

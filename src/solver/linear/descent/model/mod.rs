@@ -14,7 +14,7 @@ use crate::solver::linear::history::{History, Rescale};
 use crate::solver::linear::objective::{Objective, Point};
 use crate::solver::linear::problem::Problem;
 use crate::solver::linear::stop::{Ending, Referee, Ruling, SampleProof};
-use crate::vector::difference;
+use crate::vector::{difference, dot};
 
 /// A sample is not worth more steps than this.
 const MOST_SAMPLE_STEPS: usize = 60;
@@ -228,14 +228,21 @@ impl<'a> Descent<'a> {
         self.need = if self.metric.is_some() { self.plan() } else { self.recover() };
     }
 
+    /// Whether a step that has next to nothing to gain turned the slope around.
+    fn straddles(&self, new: &Point) -> bool {
+        let step = difference(&new.theta, &self.point.theta);
+        let (before, after) = (dot(&self.point.gradient, &step).abs(), dot(&new.gradient, &step));
+        after >= 0.01 * before && before <= 100.0 * self.referee.goal(self.point.value)
+    }
+
     fn search(&mut self, mut line: Line, new: Point, is_rough: bool) -> Need {
         // Where coefficients cancel, rounding them moves the objective more than a step does.
         if (self.is_rough || is_rough) && line.failures > 1 {
             self.shuns_rough = true;
             return self.restart();
         }
-        let is_stuck = self.pace.is_idle() || line.failures > 2;
-        if is_stuck && self.grade == Grade::Double && self.rung().is_exact() && self.sample_rows.is_none() {
+        let is_exact = self.grade == Grade::Double && self.rung().is_exact() && self.sample_rows.is_none();
+        if is_exact && (self.pace.is_idle() || line.failures > 2) && self.straddles(&new) {
             let clues = self.clues(&line.step);
             if let Ruling::Over(ending) = self.referee.rule_between(&self.objective, &self.point, &new, clues)
             {
