@@ -37,6 +37,12 @@ def test_awkward_fits_reach_the_optimum(device):
     assert [result for result in results if result[1] not in RIGHT] == []
 
 
+@pytest.mark.parametrize("seed", [11008, 25939, 27740, 36917, 41970, 46776, 67094])
+def test_separated_rows_far_down_the_tail_are_noticed(seed):
+    problem = case(seed)
+    assert verdict(problem, "cpu", optimum(problem))[0] == "separable"
+
+
 def test_the_judge_notices_a_poor_fit_and_its_own_failure():
     problem = case(0, "sampled")
     loose = replace(problem, settings=problem.settings | {"tol": 0.9})

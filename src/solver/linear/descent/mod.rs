@@ -95,7 +95,7 @@ impl<'a> Driver<'a> {
         {
             ending = polish::polish(self.context, &mut model)?.unwrap_or(ending);
         }
-        let is_unexamined = ending.is_optimum() && !model.ladder.top().is_exact();
+        let is_unexamined = ending.is_optimum() && model.is_blind;
         if model.objective.unpenalised && (is_unexamined || ending.stop() == Stop::NoProgress) {
             model.trial = model.point.theta.clone();
             ending = model.examine()?.unwrap_or(ending);

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use gap::Gauge;
 pub(super) use sample::SampleProof;
 pub use separation::Separation;
-pub(super) use separation::is_long;
+pub(super) use separation::{is_long, reaches_tail};
 
 use super::objective::{Objective, Point};
 use super::problem::Problem;

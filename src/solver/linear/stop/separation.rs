@@ -3,6 +3,9 @@
 //! It has none if some direction raises the margins of some rows and lowers none. Along it the objective creeps down
 //! for ever, and against it the objective soars, whereas near an optimum it rises on both sides. Once the other
 //! parameters have settled, that direction is the Newton step, the way that it has come, or one large coefficient.
+//!
+//! Where many directions separate, the way between two descents may lead out of them on both sides. But it is level
+//! and then soars, as no valley around an optimum does.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +25,8 @@ const RAYS: [f64; 3] = [3.0, 14.0, 50.0];
 /// The objective may rise by this share on one side, and must rise this many times as much on the other.
 const FLAT: f64 = 1e-10;
 const LOPSIDED: f64 = 1e4;
+/// A parabola rises 1e4 times as much along the longest ray as it bends within one length. A plateau rises far more.
+const CLIFF: f64 = 1e6;
 
 /// Where unpenalised coefficients grow fastest. Other columns and classes may take part.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +50,19 @@ fn largest(objective: &Objective, survey: &Survey<'_>, theta: &[f64]) -> (usize,
 /// Whether a step is too long for a model that has settled at an optimum.
 pub(in crate::solver::linear) fn is_long(objective: &Objective, survey: &Survey<'_>, step: &[f64]) -> bool {
     (LONG_STEP..f64::MAX).contains(&largest(objective, survey, step).1)
+}
+
+/// Whether these coefficients could put rows where their loss is lost in rounding.
+pub(in crate::solver::linear) fn reaches_tail(
+    objective: &Objective,
+    survey: &Survey<'_>,
+    theta: &[f64],
+) -> bool {
+    theta.chunks_exact(objective.stride()).any(|output| {
+        let sizes =
+            output[1..=objective.columns].iter().zip(&survey.spread).map(|(w, spread)| w.abs() * spread);
+        sizes.filter(|size| size.is_finite()).sum::<f64>() >= LARGE_COEFFICIENT
+    })
 }
 
 impl Ending {
@@ -89,14 +107,19 @@ impl Ending {
                 add_scaled(&mut theta, length, &direction);
                 theta
             };
-            let found =
-                values(&Vec::from_iter(RAYS.iter().flat_map(|&length| [along(length), along(-length)])))?;
+            let lengths = RAYS.iter().flat_map(|&length| [length, -length]).chain([-1.0, -0.5]);
+            let mut found = values(&Vec::from_iter(lengths.map(along)))?;
+            let bend = found
+                .drain(2 * RAYS.len()..)
+                .fold(1e-13 * point.value, |bend, value| bend.max((value - point.value).abs()));
+            let is_plateau =
+                found.iter().any(|value| value - point.value >= (CLIFF * bend).max(objective.row_weight));
             let is_lopsided = |sides: &[f64]| {
                 let (low, high) =
                     (sides[0].min(sides[1]) - point.value, sides[0].max(sides[1]) - point.value);
                 high >= LOPSIDED * low.abs().max(1e-13 * point.value) && low <= FLAT * point.value
             };
-            if found.chunks(2).any(is_lopsided) {
+            if is_plateau || found.chunks(2).any(is_lopsided) {
                 return Ok(Some(Self::separable(objective, largest(objective, survey, &direction).0)));
             }
         }

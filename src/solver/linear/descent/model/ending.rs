@@ -7,7 +7,7 @@ use crate::solver::linear::hessian::factor::Grade;
 use crate::solver::linear::history::{History, Rescale, Step};
 use crate::solver::linear::objective::Point;
 use crate::solver::linear::problem::promise;
-use crate::solver::linear::stop::{Clues, Ending, Ruling, SampleProof, is_long};
+use crate::solver::linear::stop::{Clues, Ending, Ruling, SampleProof, is_long, reaches_tail};
 
 /// As shares of the objective: the least decrement that `f32` gradients resolve, and that at which a model with no
 /// penalty has settled enough to be examined for separation.
@@ -71,8 +71,9 @@ impl Descent<'_> {
             }
             // A short step leaves coefficients just short of zero.
             Ruling::Over(_) if self.pace.was_short && !self.objective.is_smooth() => {}
-            // With no exact Hessian, rows far down a tail only show by where a second descent leaves them.
-            Ruling::Over(_) if self.examine_below > 0.0 && !self.ladder.top().is_exact() => {
+            // Rows far down a tail only show by where a second descent leaves them.
+            Ruling::Over(_) if self.is_blind && !self.has_descended_twice => {
+                self.has_descended_twice = true;
                 (self.examined, self.examine_below) = (self.point.theta.clone(), 0.0);
                 self.point.theta.iter_mut().for_each(|theta| *theta /= 2.0);
                 self.history = History::default();
@@ -120,6 +121,9 @@ impl Descent<'_> {
         } else {
             let is_clear = top.is_exact() && !is_long(&self.objective, &self.context.survey, &step.direction);
             self.examine_below = if is_clear { 0.0 } else { step.decrement / self.point.value / NEXT_TRY };
+            let is_doubtful = !is_clear || step.overstatement > MOST_OVERSTATEMENT;
+            self.is_blind |=
+                is_doubtful && reaches_tail(&self.objective, &self.context.survey, &self.point.theta);
             self.trial = step.direction.clone();
             Need::Examination
         }

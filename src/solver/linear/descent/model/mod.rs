@@ -71,6 +71,9 @@ pub(super) struct Descent<'a> {
     examine_below: f64,
     /// The parameters at the last examination.
     examined: Vec<f64>,
+    /// Whether its Hessian cannot rule out rows that are separated, and too far down the loss's tail to show.
+    pub is_blind: bool,
+    has_descended_twice: bool,
     /// Whether `point` came from a rough pass, and whether such passes have misled it.
     is_rough: bool,
     shuns_rough: bool,
@@ -101,6 +104,7 @@ impl<'a> Descent<'a> {
             iterations: 0,
             ending: None,
             referee: Referee::new(problem, &objective, &context.survey),
+            is_blind: objective.unpenalised && !ladder.top().is_exact(),
             ladder,
             grade: context.passes.precision().pick(Grade::Single, double),
             metric: None,
@@ -112,6 +116,7 @@ impl<'a> Descent<'a> {
             proof_below: f64::INFINITY,
             examine_below: if objective.unpenalised && !problem.is_loose() { ending::SETTLED } else { 0.0 },
             examined: Vec::new(),
+            has_descended_twice: problem.is_loose(),
             is_rough: false,
             shuns_rough: objective.unpenalised || !objective.is_smooth(),
             hands_over: hands_over && objective.has_margin(),
