@@ -7,6 +7,7 @@ const SQUARES = 2u;
 // Which rows four models see, and how. The host pads the models to whole quads.
 struct Targets {
     weighting: vec4u,
+    // A class number; or with the top bit set, the bit that positive classes have.
     positive: vec4u,
     positive_weight: vec4f,
 }
@@ -39,7 +40,9 @@ fn link(z: vec4f, row: Row, targets: Targets) -> Link {
         let residual = weighted(z, weight);
         return Link(weighted(0.5 * z * z, weight), residual, weight);
     }
-    let positive = vec4u(label_of(row)) == targets.positive;
+    let label = vec4u(label_of(row));
+    let has_bit = (label & targets.positive) != vec4u();
+    let positive = select(label == targets.positive, has_bit, targets.positive >= vec4u(0x80000000u));
     weight *= select(vec4f(1.0), targets.positive_weight, positive);
     let margin = select(vec4f(), select(-z, z, positive), weight != vec4f());
     let pull = select(weight, -weight, positive);

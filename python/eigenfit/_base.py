@@ -99,7 +99,9 @@ def _compute(
 
 
 def _forget(estimator: Any) -> None:
-    for name in [name for name in vars(estimator) if name in ("_model", "_summary") or name.endswith("_")]:
+    for name in [
+        name for name in vars(estimator) if name in ("_model", "_origin", "_summary") or name.endswith("_")
+    ]:
         delattr(estimator, name)
 
 

@@ -17,6 +17,7 @@ from . import _native
 from ._base import DEVICE, Estimator, fitting
 from ._batch import Batch, native_metric
 from ._linear import warn_unconverged
+from ._multilabel import is_multilabel
 from ._rows import Data, validated
 from ._settings import Array, DeviceName, PipelineSettings, place
 from ._sklearn import validating
@@ -196,6 +197,8 @@ class GridSearchCV(model_selection.GridSearchCV):
         return metrics if len(metrics) == len(named) else None
 
     def _fit_batch(self, X: Any, y: Any, cv: Any, params: dict[str, Any]) -> None:
+        if is_multilabel(y):
+            raise _NotBatched
         grid, candidates, device = self._candidates(y, params)
         scorers, _ = self._get_scorers()
         start, weights = time.perf_counter(), params.get("sample_weight")

@@ -1,6 +1,7 @@
 """What the linear classifiers share, and the support vector classifier."""
 
 import warnings
+from collections import Counter
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import accuracy_score
 
-from . import _dask, _labels, _native
+from . import _dask, _labels, _multilabel, _native
 from ._base import DEVICE, Estimator, fitting, floats, unsupported
 from ._native import Model
 from ._rows import Data, require_target, validated
@@ -43,6 +44,9 @@ class Classifier(Estimator):
     tol: float
     max_iter: int
     _default_max_iter: ClassVar[int]
+    _takes_several_labels: ClassVar[bool] = True
+    label_dtype_: np.dtype[Any]
+    """Only after a fit to several labels: the type of y."""
 
     def _settings(self, classes: Array) -> ClassifierSettings:
         raise NotImplementedError
@@ -66,6 +70,8 @@ class Classifier(Estimator):
         )
 
     def _solve(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        if _multilabel.is_multilabel(y):
+            return self._solve_each(X, y, sample_weight)
         is_warm = getattr(self, "warm_start", False) and hasattr(self, "coef_")
         start = self._current() if is_warm else None
         with fitting(self, X, y):
@@ -85,6 +91,33 @@ class Classifier(Estimator):
         warn_unconverged(type(self).__name__, problem)
         return self
 
+    def _solve_each(self, X: Any, y: Any, sample_weight: Any) -> Self:
+        with fitting(self, X, y):
+            self.classes_, y = np.arange(2), _multilabel.indicators(y)
+            x, settings = validated(self, X, reset=True), self._settings(self.classes_)
+            each = _multilabel.fit(x, self._place(), y, sample_weight, settings)
+            fits = [found for found in each if found]
+            problems = {label: self._problem(found) for label, found in enumerate(each) if found}
+            self._set_attributes(max(fits, key=lambda found: found["iterations"]))
+            self.excess_ = max(found["excess"] for found in fits)
+            self.excess_proved_ = all(found["proved"] for found in fits)
+            # A constant label is as certain as float64 can tell, or lies on the margin.
+            certain = np.where(y.mean(axis=0) > 0.5, 1, -1) * (36.0 if self._logistic else 1.0)
+            self.coef_ = np.array([found["coef"][0] if found else np.zeros(x.shape[1]) for found in each])
+            self.intercept_ = np.array(
+                [found["intercept"][0] if found else certain[k] for k, found in enumerate(each)]
+            )
+            self.classes_, self.label_dtype_, self._origin = np.arange(len(each)), y.dtype, fits[0]["origin"]
+            batches = [found for found in fits if found["is_first"]]
+            self.device_, self.moved_to_cpu_ = fits[-1]["device"], fits[-1]["moved_to_cpu"]
+            self.n_passes_ = sum(found["passes"] for found in batches)
+            self.passes_by_device_ = dict(
+                sum((Counter(found["passes_by_device"]) for found in batches), Counter())
+            )
+        for label, problem in problems.items():
+            warn_unconverged(f"{type(self).__name__} for column {label} of y", problem)
+        return self
+
     def _problem(self, found: dict[str, Any]) -> str | None:
         """Why the fit with these native attributes is short of an optimum, in the user's names."""
         if not found["separation"]:
@@ -100,10 +133,13 @@ class Classifier(Estimator):
 
     def decision_function(self, X: Any) -> Any:
         """The decision values, in X's float type: one per row for two classes, else one per row and class."""
-        return self._apply("decision_function", X)
+        values = self._apply("decision_function", X)
+        return values[:, : len(self.coef_)] if hasattr(self, "label_dtype_") else values
 
     def predict(self, X: Any) -> Any:
-        """The most likely label of each row."""
+        """The most likely label of each row, or after a fit to several labels 0 or 1 for each."""
+        if hasattr(self, "label_dtype_"):
+            return (self.decision_function(X) > 0).astype(self.label_dtype_)
         return self._apply("predict", X, np.asarray(getattr(self, "classes_", ())))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -135,6 +171,10 @@ class Classifier(Estimator):
 
     def _rebuilt(self) -> Model:
         coef = np.array(self._parameters()[0], dtype=np.float64, ndmin=2)
+        if hasattr(self, "label_dtype_"):
+            # No classifier has two outputs, so there is a spare one.
+            coef, bias = np.r_[coef, coef[:1]], np.r_[self.intercept_ + coef @ self._origin, 0.0]
+            return Model.classifier(coef, bias, False, origin=self._origin)
         return Model.classifier(
             coef,
             np.broadcast_to(floats(self.intercept_), len(coef)),
@@ -146,14 +186,15 @@ class Classifier(Estimator):
         # Not the tags of scikit-learn's class, which follow the limits of its solvers.
         tags = ClassifierMixin.__sklearn_tags__(self)
         tags.input_tags.sparse = True
+        tags.classifier_tags.multi_label = self._takes_several_labels
         return tags
 
 
 class LinearSVC(Classifier, svm.LinearSVC):
-    """A linear support vector classifier with the squared hinge, solved to the optimum.
+    """A linear support vector classifier, solved to the optimum.
 
-    Parameters and attributes are those of :class:`sklearn.svm.LinearSVC`, without `loss="hinge"` and
-    `multi_class="crammer_singer"`.
+    Parameters and attributes are those of :class:`sklearn.svm.LinearSVC`, without
+    `multi_class="crammer_singer"`. y may have a column of 0 and 1 for each of several labels.
 
     Parameters
     ----------
@@ -210,11 +251,10 @@ class LinearSVC(Classifier, svm.LinearSVC):
         self.device = device
 
     def _settings(self, classes: Array) -> ClassifierSettings:
-        if self.loss != "squared_hinge":
-            raise unsupported("loss", self.loss, "use 'squared_hinge', or scikit-learn's LinearSVC")
         if self.multi_class != "ovr":
             raise unsupported("multi_class", self.multi_class, "use 'ovr', or scikit-learn's LinearSVC")
-        return self._with_penalty(classes, self.C, self.penalty == "l1", float(self.intercept_scaling))
+        settings = self._with_penalty(classes, self.C, self.penalty == "l1", float(self.intercept_scaling))
+        return settings._replace(hinge=self.loss == "hinge")
 
     @validating(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy import special
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression as Namesake
 
@@ -85,10 +86,14 @@ class Logistic(Classifier):
 
     def predict_proba(self, X: Any) -> Any:
         """The probability of each class, in X's float type."""
+        if hasattr(self, "label_dtype_"):
+            return special.expit(self.decision_function(X))
         return self._apply("predict_proba", X)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of the probabilities, exact where those round to 0."""
+        if hasattr(self, "label_dtype_"):
+            return special.log_expit(self.decision_function(X))
         return self._apply("predict_log_proba", X)
 
 
@@ -96,7 +101,7 @@ class LogisticRegression(Logistic, Namesake):
     """Logistic and softmax regression with an L2, L1 or elastic-net penalty, solved to the optimum.
 
     Parameters and attributes are those of :class:`sklearn.linear_model.LogisticRegression`, in both 1.9 and
-    1.10. Every solver takes every penalty.
+    1.10. Every solver takes every penalty. y may have a column of 0 and 1 for each of several labels.
 
     Parameters
     ----------

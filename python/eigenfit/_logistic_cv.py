@@ -68,6 +68,7 @@ class LogisticRegressionCV(Logistic, Namesake):
         "refit": ["boolean"],
         "use_legacy_attributes": ["boolean", StrOptions({"warn"}), UNSET],
     }
+    _takes_several_labels = False
     C_: Any = _Plain()
     Cs_: Any = _Plain()
     # What a pickle without it means.
@@ -243,7 +244,7 @@ class LogisticRegressionCV(Logistic, Namesake):
         chosen = np.array(found["chosen"])
         if model is None:
             mean = paths[chosen, np.arange(len(chosen))].mean(axis=0)
-            model = Model.classifier(mean[:, :-1], mean[:, -1], True, None)
+            model = Model.classifier(mean[:, :-1], mean[:, -1], True)
         problem = self._problem(self._adopt(model))
         self.device_ = found["device"]
         self.Cs_, self.l1_ratios_ = cs, ratios

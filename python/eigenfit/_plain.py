@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn import base
 from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import LabelBinarizer
 
 from ._base import Estimator
 from ._encoder import TableEncoder
@@ -44,7 +46,7 @@ def to_sklearn(model: Any) -> Any:
 
 _OURS_ALONE = {
     *("_model", "_summary", "device_", "moved_to_cpu_", "n_passes_", "passes_by_device_"),
-    *("excess_", "excess_proved_", "rank_", "batched_", "threshold_"),
+    *("excess_", "excess_proved_", "rank_", "batched_", "threshold_", "label_dtype_", "_origin"),
 }
 
 
@@ -60,8 +62,24 @@ def _namesake(model: Any) -> Any:
         model._translate(parameters, attributes, names)
     plain = kind(**to_sklearn({name: value for name, value in parameters.items() if name in names}))
     vars(plain).update(to_sklearn(attributes))
+    if hasattr(model, "label_dtype_"):
+        return _one_for_each_label(plain)
     if getattr(model, "threshold_", None) is not None:
         outer = FixedThresholdClassifier(plain, threshold=model.threshold_)
         outer.estimator_ = plain
         return outer
     return plain
+
+
+def _one_for_each_label(plain: Any) -> Any:
+    outer, labels = OneVsRestClassifier(base.clone(plain)), len(plain.coef_)
+    outer.label_binarizer_ = LabelBinarizer(sparse_output=True).fit(np.eye(labels, dtype=int))
+    outer.classes_, outer.n_features_in_ = plain.classes_, plain.n_features_in_
+    outer.estimators_ = [copy.copy(plain) for _ in range(labels)]
+    for label, one in enumerate(outer.estimators_):
+        one.coef_, one.intercept_, one.classes_ = (
+            plain.coef_[[label]],
+            plain.intercept_[[label]],
+            np.arange(2),
+        )
+    return outer

@@ -23,6 +23,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     for step in steps:
         if not isinstance(step, Estimator):
             raise TypeError(f"eigenfit.save takes eigenfit's estimators, not {type(step)}; use pickle for it")
+        if hasattr(step, "label_dtype_"):
+            raise ValueError("a model file holds no classifier of several labels; use pickle for it")
         if getattr(step, "n_components_", None) == 0:
             raise ValueError("a model file holds at least one component; use pickle for this PCA")
     models = [step._current() for step in steps]

@@ -89,6 +89,7 @@ class ClassifierSettings(NamedTuple):
     most_iterations: int
     start: Any = None
     """A native `Model` to start from."""
+    hinge: bool = False
 
 
 class PipelineSettings(NamedTuple):

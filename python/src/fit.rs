@@ -9,7 +9,9 @@ use crate::call::interruptible;
 use crate::error::{Class, raise};
 use crate::model::Model;
 use crate::rows::{Rows, either, to_numpy};
-use crate::settings::{FoldSettings, PcaSettings, PipelineSettings, Place, ScalerSettings};
+use crate::settings::{
+    ClassifierSettings, FoldSettings, PcaSettings, PipelineSettings, Place, ScalerSettings,
+};
 
 fn numbered(pipeline: FittedPipeline<Class>) -> Model {
     Model::of_classifier(pipeline.map_labels(|class| AnyLabel::Integer(class.number)))
@@ -53,6 +55,22 @@ pub fn fit_pipeline(
     interruptible(py, place, |device, caller| {
         pipeline.fit_passes(&x.through(caller).passes(device, work)?, classes).map(numbered)
     })
+}
+
+/// A model for each bit of the class numbers.
+#[pyfunction]
+pub fn fit_bits(
+    py: Python<'_>,
+    rows: Rows<'_>,
+    place: Place,
+    settings: ClassifierSettings,
+) -> PyResult<Vec<Model>> {
+    let (x, classifier, bits) = (rows.borrow()?, Classifier::from(settings), rows.class_names.len().ilog2());
+    let work = Pipeline::work(&[Pipeline::new().classify(classifier.clone())], x.columns(), 2, bits as usize);
+    let models = interruptible(py, place, |device, caller| {
+        classifier.fit_bits(&x.through(caller).passes(device, work)?)
+    })?;
+    Ok(models.into_iter().map(|model| Model::of_classifier(model.map_labels(AnyLabel::Bool))).collect())
 }
 
 /// Folds as groups of rows.

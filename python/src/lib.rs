@@ -19,7 +19,7 @@ mod _native {
         encoder::Encoder,
         error::{ClassError, ParameterError},
         file::File,
-        fit::{Plan, fit_pca, fit_pipeline, fit_scaler, search, simplest},
+        fit::{Plan, fit_bits, fit_pca, fit_pipeline, fit_scaler, search, simplest},
         model::Model,
         remote::run_pass,
         rows::encode_labels,

@@ -160,15 +160,17 @@ impl Model {
     }
 
     #[staticmethod]
+    #[pyo3(signature = (coef, bias, logistic, threshold = None, origin = None))]
     fn classifier(
         coef: PyReadonlyArray2<'_, f64>,
         bias: Vec<f64>,
         logistic: bool,
         threshold: Option<f64>,
+        origin: Option<Vec<f64>>,
     ) -> PyResult<Self> {
         let coef = coef.as_array().as_standard_layout().into_owned();
         let classes = (0..coef.nrows().max(2) as i64).map(AnyLabel::Integer).collect();
-        let map = Affine { origin: vec![0.0; coef.ncols()], coef, bias };
+        let map = Affine { origin: origin.unwrap_or_else(|| vec![0.0; coef.ncols()]), coef, bias };
         FittedClassifier::from_affine(map, classes, logistic)
             .and_then(|model| model.with_threshold(threshold))
             .map(Self::of_classifier)
@@ -266,6 +268,7 @@ impl Model {
                     classes: model.classes().iter().cloned().map(PlainLabel::from).collect::<Vec<_>>(),
                     coef: model.coefficients().to_pyarray(py),
                     intercept: vector(model.intercept()),
+                    origin: vector(&model.affine().origin),
                     c: model.c(),
                     threshold: model.threshold(),
                     logistic: model.has_probabilities(),

@@ -67,6 +67,7 @@ pub struct ClassifierSettings {
     tolerance: f64,
     most_iterations: usize,
     start: Option<Py<Model>>,
+    hinge: bool,
 }
 
 impl From<ClassifierSettings> for Classifier {
@@ -93,7 +94,10 @@ impl From<ClassifierSettings> for Classifier {
             (true, Some(scaling)) => finish!(logistic.penalise_intercept(scaling)),
             (false, scaling) => {
                 finish!(
-                    LinearSvc::new().l1(settings.l1_ratio > 0.0).intercept_scaling(scaling.unwrap_or(1.0))
+                    LinearSvc::new()
+                        .hinge(settings.hinge)
+                        .l1(settings.l1_ratio > 0.0)
+                        .intercept_scaling(scaling.unwrap_or(1.0))
                 )
             }
         }

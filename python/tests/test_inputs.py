@@ -145,7 +145,7 @@ def test_errors_name_the_place_and_leave_the_estimator_unfitted(problem, estimat
 @pytest.mark.parametrize(
     ("estimator", "message"),
     [
-        (LinearSVC(loss="hinge"), "loss='hinge' is not supported"),
+        (LinearSVC("l1", loss="hinge"), "needs the squared hinge"),
         (LinearSVC(multi_class="crammer_singer"), "multi_class='crammer_singer' is not supported"),
         (LogisticRegression(C=0), "'C' parameter"),
         (LogisticRegression(class_weight={"0": 2}), "not in class_weight"),

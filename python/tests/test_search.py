@@ -101,8 +101,8 @@ def test_other_steps_and_step_parameters_are_handed_over(problem):
     other = clone(PIPELINE).set_params(scale=preprocessing.MinMaxScaler())
     assert_same_search(X, y, other, cv=3, batched=False)
     assert_same_search(X, y, fit={"model__sample_weight": np.arange(300) % 3}, cv=3, batched=False)
-    hinge = svm.LinearSVC(loss="hinge", random_state=0)
-    assert_same_search(X, y, hinge, {"C": [0.001, 0.01]}, error_score="raise", batched=False)
+    joint = svm.LinearSVC(multi_class="crammer_singer", random_state=0)
+    assert_same_search(X, y, joint, {"C": [0.001, 0.01]}, error_score="raise", batched=False)
     with config_context(enable_metadata_routing=True):
         model = (
             LogisticRegression().set_fit_request(sample_weight=True).set_score_request(sample_weight=False)

@@ -1,9 +1,11 @@
 //! The nearest pass: the rows of least margin under a model, which are the only ones that a hinge sees.
 
+use ndarray::{Array2, aview1, azip, s};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, RowData};
-use crate::real::View;
+use crate::real::{Real, View, either};
 
 /// A row that lies near a model's boundary, or on its wrong side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,8 +27,23 @@ pub struct NearRow {
 pub struct Nearest {
     /// How many were asked for.
     pub count: usize,
-    /// By rising margin, and then by position.
+    /// Whether they are those whose margin is nearest to 1.
+    pub at_kink: bool,
+    /// The nearest first, and then by position.
     pub rows: Vec<NearRow>,
+    /// At the kink: Σ s·max(0, 1 − margin) over all rows.
+    pub hinge: f64,
+    /// At the kink, unless no rows were asked for: Σ [1, s, s·(x − origin)] over all rows of each sign and side of it.
+    pub sums: Array2<f64>,
+}
+
+/// A row of [`Nearest::sums`].
+fn quarter(sign: f64, margin: f64) -> usize {
+    usize::from(sign > 0.0) + 2 * usize::from(margin < 1.0)
+}
+
+fn distance(margin: f64, at_kink: bool) -> f64 {
+    if at_kink { (margin - 1.0).abs() } else { margin }
 }
 
 impl Nearest {
@@ -36,11 +53,12 @@ impl Nearest {
         decisions: impl IntoIterator<Item = f64>,
         batch: &Batch,
         count: usize,
+        at_kink: bool,
     ) -> Self {
         let target = batch.targets[0];
         let side = |row: usize| {
             let weight = data.weighted(row, &batch.weightings[target.weighting]);
-            if data.label(row) == target.positive {
+            if target.is_positive(data.label(row)) {
                 (1.0, weight * target.positive_weight)
             } else {
                 (-1.0, weight)
@@ -48,23 +66,66 @@ impl Nearest {
         };
         let kept = decisions.into_iter().enumerate().filter(|&(row, _)| side(row).1 > 0.0);
         let mut margins: Vec<(f64, usize)> = kept.map(|(row, z)| (side(row).0 * z, row)).collect();
-        let order = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
-        if count < margins.len() {
+        let summed = if at_kink { &margins[..] } else { &[] };
+        let hinge = summed
+            .iter()
+            .filter(|row| row.0 < 1.0 || row.0.is_nan())
+            .map(|&(margin, row)| side(row).1 * (1.0 - margin))
+            .sum();
+        let empty = || Array2::zeros((4, if at_kink && count > 0 { x.dim().1 + 2 } else { 0 }));
+        let add_up = |rows: &[(f64, usize)]| {
+            let mut sums = empty();
+            for &(margin, row) in rows {
+                let (sign, weight) = side(row);
+                let mut sum = sums.row_mut(quarter(sign, margin));
+                (sum[0], sum[1]) = (sum[0] + 1.0, sum[1] + weight);
+                either!(x, x => azip!((sum in sum.slice_mut(s![2..]), x in x.row(row), origin in aview1(&batch.map.origin))
+                    *sum += weight * (x.f64() - origin)));
+            }
+            sums
+        };
+        let parts: Vec<_> =
+            if count > 0 { summed.par_chunks(1 << 13).map(add_up).collect() } else { Vec::new() };
+        let sums = parts.iter().fold(empty(), |total, part| total + part);
+        let order = |a: &(f64, usize), b: &(f64, usize)| {
+            distance(a.0, at_kink).total_cmp(&distance(b.0, at_kink)).then(a.1.cmp(&b.1))
+        };
+        if (1..margins.len()).contains(&count) {
             margins.select_nth_unstable_by(count, order);
-            margins.truncate(count);
         }
+        margins.truncate(count);
         margins.sort_unstable_by(order);
         let fetch = |(margin, row): (f64, usize)| {
             let ((sign, weight), x) = (side(row), (0..x.dim().1).map(|j| x.get(row, j)).collect());
             NearRow { position: data.first_row + row, sign, margin, weight, x }
         };
-        Self { count, rows: margins.into_iter().map(fetch).collect() }
+        Self { count, at_kink, rows: margins.into_iter().map(fetch).collect(), hinge, sums }
     }
 
     /// Takes in the choice among later rows.
     pub(crate) fn merge(&mut self, other: Self) {
         self.rows.extend(other.rows);
-        self.rows.sort_by(|a, b| a.margin.total_cmp(&b.margin));
+        self.rows
+            .sort_by(|a, b| distance(a.margin, self.at_kink).total_cmp(&distance(b.margin, self.at_kink)));
         self.rows.truncate(self.count);
+        self.hinge += other.hinge;
+        self.sums += &other.sums;
+    }
+
+    /// The rows at the kink, and for each sign and side of it the mean of all others, with their weight.
+    pub(crate) fn with_means(self, origin: &[f64]) -> Vec<NearRow> {
+        let Self { mut rows, mut sums, .. } = self;
+        for NearRow { sign, margin, weight, x, .. } in &rows {
+            let terms = [1.0, *weight]
+                .into_iter()
+                .chain(x.iter().zip(origin).map(|(x, origin)| weight * (x - origin)));
+            sums.row_mut(quarter(*sign, *margin)).iter_mut().zip(terms).for_each(|(sum, term)| *sum -= term);
+        }
+        let quarters = sums.rows().into_iter().zip([-1.0, 1.0, -1.0, 1.0]);
+        rows.extend(quarters.filter(|(sum, _)| sum[0] > 0.0 && sum[1] > 0.0).map(|(sum, sign)| {
+            let x = sum.iter().skip(2).zip(origin).map(|(total, origin)| origin + total / sum[1]).collect();
+            NearRow { position: usize::MAX, sign, margin: f64::NAN, weight: sum[1], x }
+        }));
+        rows
     }
 }

@@ -290,7 +290,11 @@ impl<'a> Passes<'a> {
 
     /// Runs [`Pass::Nearest`].
     pub fn nearest(&self, batch: Batch, count: usize) -> Result<Nearest> {
-        expect_reply!(self.pass(Pass::Nearest { batch, count }), Nearest)
+        expect_reply!(self.pass(Pass::Nearest { batch, count, at_kink: false }), Nearest)
+    }
+
+    pub(crate) fn near_kink(&self, batch: Batch, count: usize) -> Result<Nearest> {
+        expect_reply!(self.pass(Pass::Nearest { batch, count, at_kink: true }), Nearest)
     }
 
     /// Runs [`Pass::Gradient`].

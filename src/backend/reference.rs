@@ -35,7 +35,7 @@ fn derivatives(
     label: u32,
     z: ArrayView1<'_, f64>,
 ) -> (f64, Array1<f64>, Array2<f64>) {
-    let (t, s) = if label == target.positive { (1.0, target.positive_weight) } else { (-1.0, 1.0) };
+    let (t, s) = if target.is_positive(label) { (1.0, target.positive_weight) } else { (-1.0, 1.0) };
     let single = |s: f64, value: f64, first: f64, second: f64| {
         (s * value, ndarray::array![s * first], ndarray::array![[s * second]])
     };
@@ -170,9 +170,9 @@ impl Backend for Reference<'_> {
             }
             Pass::Curvature { batch, pairs, .. } => Reply::Scatter(self.curvature(x, batch, pairs)),
             Pass::Gradient(batch) => Reply::Gradient(self.gradient(x, batch)),
-            Pass::Nearest { batch, count } => {
+            Pass::Nearest { batch, count, at_kink } => {
                 let rows = (View::F64(x.view()), &self.data);
-                Reply::Nearest(Nearest::among(rows, apply(&batch.map, x), batch, *count))
+                Reply::Nearest(Nearest::among(rows, apply(&batch.map, x), batch, *count, *at_kink))
             }
             Pass::Project(map) => Reply::Project(Values::F64(apply(map, x))),
             Pass::Evaluate { batch, keep_scores } => Reply::Evaluate(self.evaluate(x, batch, *keep_scores)),

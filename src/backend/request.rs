@@ -118,11 +118,19 @@ pub struct Target {
     pub positive: u32,
     /// A further factor on the positive rows of a two-sided loss.
     pub positive_weight: f64,
+    /// Whether `positive` is instead one bit, and every class whose number has it is positive.
+    pub is_bit: bool,
+}
+
+impl Target {
+    pub(crate) fn is_positive(&self, class: u32) -> bool {
+        if self.is_bit { class & self.positive != 0 } else { class == self.positive }
+    }
 }
 
 impl Default for Target {
     fn default() -> Self {
-        Self { weighting: 0, positive: 1, positive_weight: 1.0 }
+        Self { weighting: 0, positive: 1, positive_weight: 1.0, is_bit: false }
     }
 }
 
@@ -206,6 +214,8 @@ pub enum Pass {
         batch: Batch,
         /// The most rows to return.
         count: usize,
+        /// Takes the margins nearest to 1 instead, and also sums over all rows.
+        at_kink: bool,
     },
 }
 

@@ -35,6 +35,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Classifier {
     pub(crate) kind: Kind,
+    /// Whether an SVC has the plain hinge.
+    pub(crate) is_hinge: bool,
     pub(crate) c: f64,
     pub(crate) l1_ratio: f64,
     pub(crate) intercept: bool,
@@ -66,6 +68,7 @@ impl Classifier {
     pub(crate) fn of(kind: Kind) -> Self {
         Self {
             kind,
+            is_hinge: false,
             c: 1.0,
             l1_ratio: 0.0,
             intercept: true,
@@ -103,6 +106,9 @@ impl Classifier {
         expect_positive("intercept_scaling", self.intercept_scaling.unwrap_or(1.0))?;
         if !(0.0..=1.0).contains(&self.l1_ratio) {
             return Err(Error::parameter("l1_ratio", self.l1_ratio, "it must be between 0 and 1"));
+        }
+        if self.is_hinge && self.l1_ratio > 0.0 {
+            return Err(Error::parameter("loss", "hinge", "an L1 penalty needs the squared hinge"));
         }
         if !(self.tolerance >= 0.0 && self.tolerance.is_finite()) {
             return Err(Error::parameter("tolerance", self.tolerance, "it must be finite and not negative"));
@@ -146,6 +152,52 @@ impl Classifier {
         let fit = || fit_batch(passes, &passes.census()?, &classes, &[Weighting::default()], &[job], true);
         let model = passes.install(fit)?.remove(0);
         Ok(FittedClassifier::new(model, classes, passes.report()))
+    }
+
+    /// Fits several labels of each row as one batch. Each bit of a row's class number is one, and gets a model.
+    pub fn fit_bits(&self, passes: &Passes<'_>) -> Result<Vec<FittedClassifier<bool>>> {
+        self.check(2)?;
+        let (census, everything) = (passes.census()?, Weighting::default());
+        let weights = census.class_weights(&everything);
+        let job = Job {
+            classifier: self,
+            rows: 0,
+            units: Arc::new(Units::plain(passes.columns())),
+            is_reduced: false,
+        };
+        let mut problems =
+            Problems { loss: self.loss(2), weightings: Vec::new(), models: Vec::new(), polish: true };
+        for bit in (0..weights.len().next_power_of_two().ilog2()).map(|place| 1 << place) {
+            let (side, mut totals) = (|class: usize| usize::from(class & bit != 0), [0.0; 2]);
+            weights.iter().enumerate().for_each(|(class, weight)| totals[side(class)] += weight);
+            expect_two_classes(&[false, true], &totals, &self.class_factors(&totals))?;
+            let mut own = Problems { weightings: Vec::new(), models: Vec::new(), ..problems };
+            self.pose(passes, &job, &everything, &totals, &mut own);
+            let factors = &own.weightings[0].by_class;
+            let by_class = (0..weights.len()).filter_map(|class| factors.get(side(class)).copied()).collect();
+            let weighting = Weighting { by_class, by_group: Vec::new() };
+            if problems.weightings.last() != Some(&weighting) {
+                problems.weightings.push(weighting);
+            }
+            let target = Target {
+                weighting: problems.weightings.len() - 1,
+                positive: bit as u32,
+                is_bit: true,
+                ..Target::default()
+            };
+            problems.models.push(Problem { target, ..own.models.remove(0) });
+        }
+        if problems.models.is_empty() {
+            return Err(Error::shape("number of classes", "at least 2", weights.len()));
+        }
+        let fitted = passes.install(|| solve(passes, &census, &problems))?.into_iter().map(|solution| {
+            let model = self.assemble(vec![solution], false);
+            if !self.accept_unconverged {
+                model.convergence.expect_optimum(&[false, true])?;
+            }
+            Ok(FittedClassifier::new(model, vec![false, true], passes.report()))
+        });
+        fitted.collect()
     }
 
     /// The factor on each class, given the classes' total weights; empty for none.
@@ -201,6 +253,7 @@ impl Classifier {
                 weighting,
                 positive: class as u32,
                 positive_weight: factors.get(class).copied().filter(|_| against_rest).unwrap_or(1.0),
+                is_bit: false,
             },
             units: job.units.clone(),
             intercept: match self.intercept_scaling {
@@ -215,6 +268,7 @@ impl Classifier {
             most_iterations: self.most_iterations,
             tolerance: self.tolerance.max(promise(passes.precision())),
             start: start_of(class),
+            is_hinge: self.is_hinge,
         }));
         positives.len()
     }
@@ -321,6 +375,7 @@ impl fmt::Display for Classifier {
             1.0 => f.write_str(" L1")?,
             ratio => write!(f, " L1 ratio={ratio}")?,
         }
+        f.write_str(if self.is_hinge { " hinge" } else { "" })?;
         match &self.class_weight {
             ClassWeight::Equal => {}
             ClassWeight::Balanced => f.write_str(" balanced")?,

@@ -29,6 +29,12 @@ impl LinearSvc {
         self
     }
 
+    /// Uses the plain hinge, max(0, 1 − tz), which needs the L2 penalty. Default `false`.
+    pub fn hinge(mut self, hinge: bool) -> Self {
+        self.0.is_hinge = hinge;
+        self
+    }
+
     /// A larger value weakens the penalty on the intercept. Default 1.
     pub fn intercept_scaling(mut self, scaling: f64) -> Self {
         self.0.intercept_scaling = Some(scaling);

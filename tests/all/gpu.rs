@@ -61,7 +61,12 @@ fn weightings() -> Vec<Weighting> {
 }
 
 fn batch(loss: Loss, models: usize, columns: usize, origin: f64) -> Batch {
-    let target = |m: usize| Target { weighting: m % 2, positive: (m % CLASSES) as u32, positive_weight: 1.5 };
+    let target = |m: usize| Target {
+        weighting: m % 2,
+        positive: (m % CLASSES) as u32,
+        positive_weight: 1.5,
+        is_bit: m % CLASSES == 2,
+    };
     let map = map(models * loss.width(), columns, origin);
     Batch { loss, map, targets: (0..models).map(target).collect(), weightings: weightings() }
 }

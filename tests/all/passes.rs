@@ -74,6 +74,7 @@ fn batch(loss: Loss, models: usize, p: usize, centre: f64) -> Batch {
     let target = |m: usize| Target {
         weighting: m % 3,
         positive: (m as u32 + 1) % 2,
+        is_bit: m % 4 == 2,
         positive_weight: 1.0 + (m % 4) as f64,
     };
     Batch {
@@ -86,14 +87,15 @@ fn batch(loss: Loss, models: usize, p: usize, centre: f64) -> Batch {
 
 fn every_pass(p: usize, classes: usize, centre: f64) -> Vec<Pass> {
     let mut nearest = batch(Loss::SquaredHinge, 1, p, centre);
-    nearest.targets[0] = Target { weighting: 2, positive: 1, positive_weight: 3.0 };
+    nearest.targets[0] = Target { weighting: 2, positive: 1, positive_weight: 3.0, is_bit: false };
     let mut passes = vec![
         Pass::Moments { weightings: weightings(), skip_nan: false },
         Pass::Scatter(weightings()),
         Pass::Project(map(1, p, centre)),
         Pass::Project(map(19, p, centre)),
         Pass::Gradient(batch(Loss::Logistic, 1, p, centre)),
-        Pass::Nearest { batch: nearest, count: 3 },
+        Pass::Nearest { batch: nearest.clone(), count: 3, at_kink: false },
+        Pass::Nearest { batch: nearest, count: 3, at_kink: true },
         Pass::Curvature { batch: batch(Loss::Softmax(classes), 2, p, centre), pairs: vec![(0, 0), (1, 0)] },
         Pass::Evaluate { batch: batch(Loss::Softmax(classes), 4, p, centre), keep_scores: false },
     ];
@@ -162,6 +164,11 @@ fn assert_same(found: Reply, expected: &Reply, tolerance: f64) {
             }
         }
         (Reply::Nearest(found), Reply::Nearest(expected)) if found.rows.len() == expected.rows.len() => {
+            assert_near(
+                found.sums.iter().chain([&found.hinge]),
+                expected.sums.iter().chain([&expected.hinge]),
+                tolerance,
+            );
             for (a, b) in found.rows.iter().zip(&expected.rows) {
                 assert_eq!((a.position, a.sign, a.weight), (b.position, b.sign, b.weight));
                 assert_near(a.x.iter().chain([&a.margin]), b.x.iter().chain([&b.margin]), tolerance);
@@ -354,7 +361,7 @@ fn slabs_of_mapped_rows_merge() {
     // 20 MB once mapped, which is two slabs.
     let (case, view) = (Case::<f32>::new(40_000, 2, 2), Some(Arc::new(map(64, 2, 1000.0))));
     let passes = Device::cpu().prepare(&case.x, case.rows(true)).unwrap();
-    let nearest = Pass::Nearest { batch: batch(Loss::SquaredHinge, 1, 64, 0.0), count: 50 };
+    let nearest = Pass::Nearest { batch: batch(Loss::SquaredHinge, 1, 64, 0.0), count: 50, at_kink: false };
     for pass in
         [Pass::Moments { weightings: weightings(), skip_nan: false }, Pass::Project(map(2, 64, 0.0)), nearest]
     {

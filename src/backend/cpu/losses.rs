@@ -129,6 +129,21 @@ pub(super) fn residuals<T: Real>(
     })
 }
 
+/// [`Target::is_positive`] for class numbers that are held as floats.
+#[inline(always)]
+fn positives<T: Real, S: Simd>(
+    simd: S,
+    target: &Target,
+    labels: Vector<T, S>,
+) -> <Vector<T, S> as SimdBase<S>>::Mask {
+    if target.is_bit {
+        let halves = labels * T::of(0.5 / f64::from(target.positive));
+        (halves - halves.floor()).simd_ge(splat::<T, S>(simd, 0.5))
+    } else {
+        labels.simd_eq(splat::<T, S>(simd, target.positive.into()))
+    }
+}
+
 #[inline(always)]
 fn line_residuals<T: Real, S: Simd>(
     simd: S,
@@ -139,11 +154,12 @@ fn line_residuals<T: Real, S: Simd>(
     sums: &mut [T],
 ) {
     let (zero, one, lanes) = (splat::<T, S>(simd, 0.0), splat::<T, S>(simd, 1.0), Vector::<T, S>::LEN);
-    let (positive, boost) = (splat::<T, S>(simd, target.positive.into()), T::of(target.positive_weight));
+    let boost = T::of(target.positive_weight);
     let (mut total, mut bias, len) = (zero, zero, scored.rows.next_multiple_of(lanes));
     let inputs = weights[..len].chunks_exact(lanes).zip(scored.labels[..len].chunks_exact(lanes));
     for (z, (weights, labels)) in z[..len].chunks_exact_mut(lanes).zip(inputs) {
-        let (weight, is_positive) = (get(simd, weights, 0), get(simd, labels, 0).simd_eq(positive));
+        let (weight, is_positive) =
+            (get(simd, weights, 0), positives::<T, S>(simd, target, get(simd, labels, 0)));
         let weight = if loss == Loss::Squares { weight } else { is_positive.select(weight * boost, weight) };
         let value = weight.simd_gt(zero).select(get(simd, z, 0), zero);
         let (margin, downhill) = (is_positive.select(value, -value), is_positive.select(-weight, weight));
@@ -213,11 +229,10 @@ fn curvature_lines<T: Real, S: Simd>(
     z: &mut [T],
 ) {
     let (zero, one) = (splat::<T, S>(simd, 0.0), splat::<T, S>(simd, 1.0));
-    let (positive, boost) =
-        (splat::<T, S>(simd, target.positive.into()), splat::<T, S>(simd, target.positive_weight));
+    let boost = splat::<T, S>(simd, target.positive_weight);
     for at in (0..scored.rows).step_by(Vector::<T, S>::LEN) {
         let (z, labels) = (&mut z[at..], get(simd, scored.labels, at));
-        let (value, is_positive) = (get(simd, z, 0), labels.simd_eq(positive));
+        let (value, is_positive) = (get(simd, z, 0), positives::<T, S>(simd, target, labels));
         let (poison, weight) = (value * zero, is_positive.select(boost, one));
         let second = match loss {
             Loss::Squares => one,

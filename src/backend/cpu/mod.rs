@@ -142,11 +142,11 @@ impl<'a> Cpu<'a> {
         result.ok_or_else(|| self.x().blame(false))
     }
 
-    fn nearest(&self, batch: &Batch, count: usize, precision: Precision) -> Result<Reply> {
+    fn nearest(&self, batch: &Batch, count: usize, at_kink: bool, precision: Precision) -> Result<Reply> {
         Reply::merge_all(steps(0..self.x().dim().0, MAPPED_SLAB / 32).map(|rows| {
             let (x, data) = (self.x().rows(rows.clone()), self.data.get().slice(rows));
             let decisions = f64::unwrap(self.project(x, &batch.map, precision)?);
-            Ok(Reply::Nearest(Nearest::among((x, &data), decisions, batch, count)))
+            Ok(Reply::Nearest(Nearest::among((x, &data), decisions, batch, count, at_kink)))
         }))
     }
 
@@ -156,7 +156,9 @@ impl<'a> Cpu<'a> {
             Pass::Census => return Ok(Reply::Census(self.data.get().census(x.dim().0))),
             Pass::Sample { rates } => return self.data.get().sample(x, rates).map(Reply::Sample),
             Pass::Project(map) => return self.project(x, map, precision).map(Reply::Project),
-            Pass::Nearest { batch, count } => return self.nearest(batch, *count, precision),
+            Pass::Nearest { batch, count, at_kink } => {
+                return self.nearest(batch, *count, *at_kink, precision);
+            }
             Pass::Moments { skip_nan, .. } => *skip_nan,
             _ => false,
         };

@@ -65,8 +65,11 @@ impl Tables {
         }
         let first_target = words.len();
         for quad in (0..targets.len().next_multiple_of(MODELS)).step_by(4) {
-            let fields: [fn(Target) -> u32; 3] =
-                [|t| t.weighting as u32, |t| t.positive, |t| (t.positive_weight as f32).to_bits()];
+            let fields: [fn(Target) -> u32; 3] = [
+                |t| t.weighting as u32,
+                |t| t.positive | u32::from(t.is_bit) << 31,
+                |t| (t.positive_weight as f32).to_bits(),
+            ];
             let target = |model: usize| targets.get(model).copied().unwrap_or_default();
             fields.iter().for_each(|field| words.extend((quad..quad + 4).map(target).map(field)));
         }

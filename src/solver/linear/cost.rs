@@ -35,6 +35,8 @@ pub(super) const KEPT_VECTORS: f64 = 60.0;
 /// The most values of X that a method may fetch to the host: for [`Form::ClassRows`], and near a margin.
 const MOST_COPIED: f64 = 64e6;
 pub(super) const MOST_FETCHED: usize = 1 << 24;
+/// The same for the plain hinge, which has no other method to fall back on.
+pub(super) const MOST_AT_KINK: usize = 1 << 26;
 
 /// The rows that each class of [`Form::ClassRows`] keeps: about its own, and more of its rivals'.
 pub(super) fn class_rows(objective: &Objective) -> usize {
@@ -226,6 +228,11 @@ pub(super) fn outlier_columns(survey: &Survey<'_>, objective: &Objective, iterat
 /// neighbours inside the margin.
 pub(super) fn margin_rows(objective: &Objective, value: f64) -> usize {
     (4 * objective.columns + 100).max((3.0 * value / objective.row_weight) as usize)
+}
+
+/// Rows to fetch from the kink of a plain hinge at first: those that the sampling error of a model could move across it.
+pub(super) fn kink_rows(objective: &Objective) -> usize {
+    margin_rows(objective, 0.0).max((2.0 * (objective.rows() * objective.columns as f64).sqrt()) as usize)
 }
 
 /// Whether the interior-point method would cost less than `iterations` of descent have, which cost `spent`.

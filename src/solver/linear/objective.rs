@@ -49,13 +49,17 @@ impl Objective {
     pub fn new(problem: &Problem, problems: &Problems, survey: &Survey) -> Self {
         let (weighting, target) = (&problems.weightings[problem.target.weighting], problem.target);
         let mut weights = survey.census.class_weights(weighting);
-        if problems.loss.width() == 1 {
-            weights[target.positive as usize] *= target.positive_weight;
+        let mut positive = 0.0;
+        for (weight, _) in
+            weights.iter_mut().zip(0..).filter(|(_, k)| problems.loss.width() == 1 && target.is_positive(*k))
+        {
+            *weight *= target.positive_weight;
+            positive += *weight;
         }
         let weight: f64 = weights.iter().sum();
         let shares = match problems.loss {
             Loss::Softmax(_) => weights.iter().map(|w| w / weight).collect(),
-            _ => vec![weights[target.positive as usize] / weight],
+            _ => vec![positive / weight],
         };
         let last = if let Intercept::Penalised(value) = problem.intercept { 1.0 / value } else { 0.0 };
         let scales = || [0.0].into_iter().chain(problem.units.scale.iter().copied()).chain([last]);

@@ -62,6 +62,8 @@ pub(crate) struct Problem {
     pub tolerance: f64,
     pub most_iterations: usize,
     pub start: Option<Arc<Start>>,
+    /// Whether the loss is the plain hinge, for which the batch's squared one only finds a start.
+    pub is_hinge: bool,
 }
 
 impl Problem {

@@ -13,18 +13,38 @@ use crate::error::Result;
 use crate::solver::dense::reserve_buffers;
 use crate::vector::{add_scaled, difference};
 
+/// How near the optimum of the squared hinge a plain one starts.
+const HINGE_START: f64 = 0.01;
+
 /// Fits every model. Call it inside [`Passes::install`].
 ///
 /// A method that shrinks the problem fills in the solutions that it finds, and leaves the others to descent.
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
     reserve_buffers()?;
-    let context = Context::new(passes.draft(), census, problems)?;
+    let loosen = |model: &Problem| Problem {
+        tolerance: if model.is_hinge { HINGE_START } else { model.tolerance },
+        ..model.clone()
+    };
+    let smooth = Problems {
+        models: problems.models.iter().map(loosen).collect(),
+        weightings: problems.weightings.clone(),
+        ..*problems
+    };
+    let context = Context::new(passes.draft(), census, &smooth)?;
     let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
     on_working_sets(&context, &mut found)?;
     span::solve(&context, &mut found)?;
     along_paths(&context, &mut found)?;
+    let mut found: Vec<Solution> = found.into_iter().flatten().collect();
+    let mut hinges: Vec<_> =
+        problems.models.iter().zip(&mut found).filter(|(model, _)| model.is_hinge).collect();
+    // Each holds rows of its own.
+    for some in hinges.chunks_mut(rayon::current_num_threads().min(8)) {
+        some.par_iter_mut()
+            .try_for_each(|(model, solution)| margin::hinge::solve(&context, model, solution))?;
+    }
     passes.watch().note(None);
-    Ok(found.into_iter().flatten().collect())
+    Ok(found)
 }
 
 /// The L1 models that have too many columns to start on a Hessian.

@@ -99,7 +99,9 @@ impl<'a> Survey<'a> {
         let weightings = &problems.weightings;
         let (rows, columns) = (census.rows.sum() as f64, passes.columns());
         let probes: usize = if columns > 1024 { 19 } else { 63 };
-        let size = sample_size(rows, columns as f64, census.rows.ncols() as f64);
+        let classes =
+            if problems.models.iter().any(|model| model.target.is_bit) { 2 } else { census.rows.ncols() };
+        let size = sample_size(rows, columns as f64, classes as f64);
         let sample = size.map(|size| passes.sampled(rates(census, size), census)).transpose()?;
         let sample = sample.filter(|sample| sample.passes.rows() > columns);
         let drawn = match &sample {

@@ -4,6 +4,8 @@
 //! zᵢ = aᵢ·θ + αᵢ/2sᵢ − 1 ≥ 0. The penalty on u = [b, w] has multipliers y: ridge·u, or for an L1 term
 //! −lasso ≤ y ≤ lasso with u = u⁺ − u⁻. Newton steps take the products α·z, (lasso − y)·u⁺ and (lasso + y)·u⁻ to zero
 //! together. About twenty suffice however hard the margin is, and the dual objective proves the result.
+//!
+//! The plain hinge has zᵢ = aᵢ·θ + ξᵢ − 1 instead, and the further products (s − α)·ξ.
 
 use ndarray::{Array2, ArrayView1, aview1, azip, s};
 
@@ -32,12 +34,13 @@ struct Variables {
     y: Vector,
     /// The decision value at the origin.
     c: f64,
-    /// α and z; then for an L1 term lasso − y and u⁺, and lasso + y and u⁻.
+    /// α and z; then for the plain hinge s − α and ξ, or for an L1 term lasso − y and u⁺, and lasso + y and u⁻.
     products: Vec<Products>,
 }
 
 pub(super) struct Program<'a> {
     objective: &'a Objective,
+    is_plain: bool,
     /// The aᵢ, and then −[1, reach], whose product with θ is −b.
     rows: Array2<f64>,
     weights: Vector,
@@ -53,7 +56,7 @@ pub(super) struct Program<'a> {
 struct Newton<'a> {
     program: &'a Program<'a>,
     at: &'a Variables,
-    /// 1 − aᵢ·θ − αᵢ/2sᵢ.
+    /// 1 − aᵢ·θ, less αᵢ/2sᵢ for the squared hinge.
     shortfall: Vector,
     /// The gradient of the Lagrangian.
     residual: Vector,
@@ -99,8 +102,8 @@ impl Variables {
 }
 
 impl<'a> Program<'a> {
-    /// The objective must have a ridge or a lasso, not both, and no free intercept.
-    pub fn new(objective: &'a Objective, near: &[&NearRow], survey: &Survey<'_>) -> Self {
+    /// The objective must have a ridge or a lasso, not both, and no free intercept. A plain hinge needs a ridge.
+    pub fn new(objective: &'a Objective, near: &[&NearRow], survey: &Survey<'_>, is_plain: bool) -> Self {
         let all = if objective.is_smooth() { &objective.ridge } else { &objective.lasso };
         // An absent intercept is held at 0, so any penalty on it will do.
         let first = if objective.intercept == Intercept::Absent { 1.0 } else { all[objective.columns + 1] };
@@ -125,6 +128,7 @@ impl<'a> Program<'a> {
             [1.0].iter().chain(&survey.spread).take(penalty.len()).map(|spread| 1.0 / spread).collect();
         Self {
             objective,
+            is_plain,
             rows,
             sizes,
             typical,
@@ -148,7 +152,9 @@ impl<'a> Program<'a> {
 
     fn value(&self, u: &Vector, margins: &Vector) -> f64 {
         let lasso = if self.objective.is_smooth() { 0.0 } else { self.penalty.dot(&u.abs()) };
-        self.weights.dot(&margins.mapv(|m| (1.0 - m).max(0.0).powi(2))) + self.ridge_term(u) + lasso
+        self.weights.dot(&margins.mapv(|m| (1.0 - m).max(0.0).powi(if self.is_plain { 1 } else { 2 })))
+            + self.ridge_term(u)
+            + lasso
     }
 
     /// The best point that was met, if any was near the optimum.
@@ -157,7 +163,10 @@ impl<'a> Program<'a> {
         // Multipliers that start above their optimum fall by orders of magnitude in a step, but rise slowly.
         let start = self.weights.mean()?;
         let mut products = vec![Products(start / &self.sizes, self.sizes.clone())];
-        if !self.objective.is_smooth() {
+        if self.is_plain {
+            products[0].0 = &self.weights / &self.sizes / 2.0;
+            products.push(Products(&self.weights - &products[0].0, Vector::ones(self.weights.len())));
+        } else if !self.objective.is_smooth() {
             products.resize(3, Products(self.penalty.clone(), start / &self.penalty));
         }
         let mut at = Variables { u: Vector::zeros(order), y: Vector::zeros(order), c: 0.0, products };
@@ -213,7 +222,8 @@ impl<'a> Program<'a> {
         self.objective.reconcile(&mut kept);
         let (theta, u) = (aview1(&kept[..u.len()]).to_owned(), with(u.clone(), 0, kept[u.len()]));
         let (value, alpha) = (self.value(&u, &self.margins(&theta)), &at.products[0].0);
-        let dual = alpha.dot(&(1.0 - alpha / &self.weights / 4.0)) - self.ridge_term(&at.u);
+        let gain = if self.is_plain { alpha.sum() } else { alpha.dot(&(1.0 - alpha / &self.weights / 4.0)) };
+        let dual = gain - self.ridge_term(&at.u);
         // The multipliers miss their constraints by the residual, and the optimum may lie far along it.
         let (residual, gap) = (newton.residual.abs(), (value - dual).abs());
         let nearby = residual.dot(&(theta.abs() + &self.typical));
@@ -235,7 +245,11 @@ fn followed_by(vector: Vector, last: f64) -> Vector {
 
 impl<'a> Newton<'a> {
     fn new(program: &'a Program<'a>, side: Side, at: &'a Variables, margins: &Vector) -> Option<Self> {
-        let (Products(alpha, slack), softness) = (&at.products[0], 0.5 / &program.weights);
+        let Products(alpha, slack) = &at.products[0];
+        let (softness, shortfall) = match &at.products[..] {
+            [_, Products(room, loss)] => (loss / room, 1.0 - margins),
+            _ => (0.5 / &program.weights, 1.0 - margins - alpha * (0.5 / &program.weights)),
+        };
         let mut give = match &at.products[..] {
             [_, above, below] => &above.1 / &above.0 + &below.1 / &below.0,
             _ => 1.0 / &program.penalty,
@@ -244,7 +258,7 @@ impl<'a> Newton<'a> {
             give[0] = 0.0;
         }
         Some(Self {
-            shortfall: 1.0 - margins - alpha * &softness,
+            shortfall,
             residual: with(at.y.clone(), 0, 0.0)
                 - times(program.rows.t(), &followed_by(alpha.clone(), at.y[0])),
             system: Saddle::new(
@@ -274,15 +288,17 @@ impl<'a> Newton<'a> {
         if give[0] == 0.0 {
             drift[0] = 0.0;
         }
-        let pull = followed_by(
-            &targets[0] / &at.products[0].0 + &self.shortfall,
-            at.c - program.centre(&at.u) - drift[0],
-        );
+        let mut pull = &targets[0] / &at.products[0].0 + &self.shortfall;
+        if let [_, Products(room, _)] = &at.products[..] {
+            pull -= &(&targets[1] / room);
+        }
+        let pull = followed_by(pull, at.c - program.centre(&at.u) - drift[0]);
         let (theta, beta) = solve(&self.system, &(with(&drift / give, 0, 0.0) - &self.residual), &pull);
         let (c, y) = (theta[0], with((&theta - &drift) / give, 0, beta[beta.len() - 1]));
         let (u, alpha) = (with(theta, 0, drift[0] + give[0] * y[0]), beta.slice(s![..-1]).to_owned());
         let bound = if give[0] == 0.0 { with(y.clone(), 0, 0.0) } else { y.clone() };
-        let firsts = [alpha, -&bound, bound].into_iter().zip(&at.products).zip(targets);
+        let second = if program.is_plain { -&alpha } else { -&bound };
+        let firsts = [alpha, second, bound].into_iter().zip(&at.products).zip(targets);
         let products = firsts.map(|((first, Products(a, b)), target)| {
             let second = (target - b * &first) / a - b;
             Products(first, second)

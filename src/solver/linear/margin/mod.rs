@@ -4,6 +4,7 @@
 //! the wall decide the optimum. They are fetched and solved by [`interior`], and rows that the result puts inside the
 //! margin are added until none is left out.
 
+pub(super) mod hinge;
 mod interior;
 mod saddle;
 
@@ -113,7 +114,7 @@ pub(super) fn near_margin(context: &Context<'_>, problem: &Problem, solution: &m
         // The rows twice, and a square of either side twice.
         let order = set.len().max(objective.columns).min(LARGEST_ORDER);
         expect_room(16.0 * (set.len() * objective.columns + order * order) as f64)?;
-        let program = Program::new(objective, &Vec::from_iter(set.values()), &context.survey);
+        let program = Program::new(objective, &Vec::from_iter(set.values()), &context.survey, false);
         let shape = (set.len(), objective.columns);
         let Some(found) = by_either_side(&program, shape, problem.tolerance, passes.watch()) else { break };
         (theta, solved, steps) = (found.theta, Some((found.value, found.excess)), steps + found.steps);
