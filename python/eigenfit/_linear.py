@@ -45,6 +45,10 @@ class Classifier(Estimator):
     max_iter: int
     _default_max_iter: ClassVar[int]
     _takes_several_labels: ClassVar[bool] = True
+    coef_: Array
+    intercept_: Array
+    excess_: float | None
+    excess_proved_: bool
     label_dtype_: np.dtype[Any]
     """Only after a fit to several labels: the type of y."""
 
@@ -150,12 +154,12 @@ class Classifier(Estimator):
         return float(accuracy_score(truth, predicted, sample_weight=weights))
 
     def _set_attributes(self, found: dict[str, Any]) -> None:
-        self.coef_: Array = found["coef"]
-        self.intercept_: Array = found["intercept"]
+        self.coef_ = found["coef"]
+        self.intercept_ = found["intercept"]
         self.n_features_in_ = self.coef_.shape[1]
         self.threshold_: float | None = found["threshold"]
-        self.excess_: float | None = found["excess"]
-        self.excess_proved_: bool = found["proved"]
+        self.excess_ = found["excess"]
+        self.excess_proved_ = found["proved"]
         # A small problem is solved on its sample, which is all of it, and takes no further step.
         steps = max(found["iterations"], 1)
         self.n_iter_: Any = np.array([steps], dtype=np.int32) if self._logistic else steps

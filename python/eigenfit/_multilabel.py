@@ -16,7 +16,9 @@ BATCH = 12
 
 
 def is_multilabel(y: Any) -> bool:
-    shape = getattr(y, "shape", None) or (np.shape(y[:1]) if isinstance(y, list | tuple) else ())
+    shape: tuple[int, ...] = getattr(y, "shape", None) or (
+        np.shape(y[:1]) if isinstance(y, list | tuple) else ()
+    )
     return len(shape) == 2 and shape[1] > 1
 
 
