@@ -1,7 +1,10 @@
 """From a table's named columns to features, as the command line makes them."""
 
+import numbers
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
 from typing import Any, Self
 
 import numpy as np
@@ -98,16 +101,34 @@ def _columns(X: Any, needed: Sequence[str]) -> Any:
         raise ValueError(f"A TableEncoder reads named columns; give it a frame{which}")
     # Names that are not exact are left to the encoder's looser matching.
     names = needed if needed and set(needed) <= set(X.columns) else X.columns
-    return [(str(name), _cells(X[name])) for name in names]
+    if len(set(names)) < len(names):
+        raise ValueError(f"The columns of X must have different names: {list(names)}")
+    return [column for name in names for column in _read(str(name), X[name])]
 
 
-def _cells(column: Any) -> Array | list[str | None]:
+def _read(name: str, column: Any) -> list[tuple[str, Array | list[str | None]]]:
+    """A column as its Parquet file would give it. Lists of equally many numbers give one for each place."""
     values = np.asarray(column.to_numpy())
-    if values.dtype.kind == "f":
-        return np.require(values, np.float64, "A")
-    if np.can_cast(values.dtype, np.int64) and values.dtype.kind != "b":
-        return np.require(values, np.int64, "A")
-    missing = column.is_null() if hasattr(column, "is_null") else column.isna()
+    if values.ndim == 1 and values.dtype.kind == "f":
+        return [(name, np.require(values, np.float64, "A"))]
+    if values.ndim == 1 and np.can_cast(values.dtype, np.int64) and values.dtype.kind != "b":
+        return [(name, np.require(values, np.int64, "A"))]
+    missing = np.asarray(column.is_null() if hasattr(column, "is_null") else column.isna())
+    present = values[~missing]
+    if values.dtype.kind == "m" or len(present) and _is_numeric(present[0]):
+        with suppress(TypeError, ValueError):
+            found = present.astype(np.int64) if values.dtype.kind == "m" else np.array(list(present), float)
+            table = np.full((len(values), *found.shape[1:]), np.nan)
+            table[~missing] = found
+            return (
+                [(name, table)] if table.ndim == 1 else [(f"{name}[{j}]", x) for j, x in enumerate(table.T)]
+            )
     return [
-        None if gap else str(value) for value, gap in zip(column.to_list(), missing.to_list(), strict=True)
+        (name, [None if gap else str(value) for value, gap in zip(column.to_list(), missing, strict=True)])
     ]
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list | np.ndarray):
+        return np.ndim(value) == 1 and np.asarray(value).dtype.kind in "iuf"
+    return isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool)

@@ -43,6 +43,16 @@ def test_separated_rows_far_down_the_tail_are_noticed(seed):
     assert verdict(problem, "cpu", optimum(problem))[0] == "separable"
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_full_one_hot_code_without_a_penalty_keeps_its_coefficients_small():
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        x = np.c_[rng.normal(size=(400, 2)), np.eye(3)[rng.integers(3, size=400)]]
+        y = logistic_labels(rng, x / 2)
+        x = (x - x.mean(0)) / x.std(0) if seed % 2 else x
+        assert np.abs(LogisticRegression(C=np.inf).fit(x, y).coef_).max() < 30, seed
+
+
 def test_the_judge_notices_a_poor_fit_and_its_own_failure():
     problem = case(0, "sampled")
     loose = replace(problem, settings=problem.settings | {"tol": 0.9})

@@ -9,6 +9,7 @@ from pathlib import Path
 import eigenfit
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -182,3 +183,16 @@ def test_a_positive_first_class_and_a_threshold_survive_loading(tmp_path):
     for again in (model, eigenfit.load(tmp_path / "m")):
         assert_array_equal(again.predict(X), expected)
     assert_array_equal(eigenfit.to_sklearn(model[1:]).predict(model[0].transform(X)), expected)
+
+
+@pytest.mark.parametrize("read", [pd.read_parquet, pl.read_parquet])
+def test_a_frame_has_the_columns_of_its_file(frame, read, tmp_path):
+    frame["decimal"] = [None, *(Decimal(f"{value:.3f}") for value in frame.a[1:])]
+    frame["vector"] = list(frame[["a", "b"]].to_numpy())
+    frame["span"] = pd.to_timedelta(frame.b, "s")
+    frame["count"] = np.arange(90, dtype=np.uint64) % 7
+    frame.to_parquet(tmp_path / "t")
+    file = eigenfit.open(tmp_path / "t")
+    encoder = TableEncoder().fit(read(tmp_path / "t"))
+    assert list(encoder.get_feature_names_out()) == file.columns
+    assert_allclose(encoder.fit_transform(read(tmp_path / "t")), values(TableEncoder().fit_transform(file)))

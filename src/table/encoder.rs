@@ -14,6 +14,7 @@ use crate::threads::on_threads;
 
 /// Text that rarely repeats is still a category up to this many values, as in a very small table.
 const FEW: usize = 10;
+const MOST_JOINS: usize = 10;
 
 /// Chooses the features of a table: numbers as they are, text one-hot, missing values filled.
 #[derive(Clone, Debug, PartialEq)]
@@ -170,7 +171,10 @@ impl Encoder {
         let (Summary { present, sum, least, greatest }, distinct) = (tally.summary, tally.distinct.len());
         // Values alone never condemn a column: a measurement can be whole, distinct and rising.
         let many = hint == Hint::Identifier && (2 * distinct > present || distinct > self.max_categories);
-        let names_rows = !tally.has_fractions && (tally.is_countless || distinct == present || many);
+        // The indices of a few frames that were joined end to end.
+        let counts_rows = distinct > 0 && tally.falls <= MOST_JOINS.min(present / 100);
+        let names_rows =
+            !tally.has_fractions && (tally.is_countless || distinct == present || many || counts_rows);
         match present {
             _ if tally.has_letters => Err(Reason::Identifier),
             0 => Err(Reason::Empty),

@@ -76,6 +76,9 @@ pub(super) struct Tally {
     pub counts: HashMap<String, usize>,
     /// The bits of the numbers of a column whose name suggests an identifier.
     pub distinct: HashSet<u64>,
+    /// The last of those numbers, and how many were not above the one before.
+    last: Option<f64>,
+    pub falls: usize,
     pub has_fractions: bool,
     pub has_letters: bool,
     /// Whether it has more values than were counted, or ones that only an identifier has.
@@ -92,6 +95,7 @@ impl Tally {
     ) {
         let cells = block.cells_of(column);
         for value in rows.iter().map(|&row| number_of(cells[row], values)).filter(|value| !value.is_nan()) {
+            self.falls += usize::from(self.last.replace(value).is_some_and(|last| value <= last));
             self.has_fractions |= value.fract() != 0.0;
             self.is_countless |= value.abs() >= INEXACT || self.distinct.len() > MOST_DISTINCT;
             if !self.is_countless {

@@ -54,6 +54,7 @@ impl Cell {
 struct Record {
     cells: Vec<Cell>,
     is_text: bool,
+    starts_quoted: bool,
     /// The bytes and the lines before it, and up to its end.
     start: (usize, usize),
     end: (usize, usize),
@@ -76,7 +77,13 @@ fn sample(head: &[u8], delimiter: u8, skip_lines: usize) -> Vec<Record> {
             }
         }
         if start.1 >= skip_lines && (cells.len() > 1 || !head[start.0..fields.at].trim_ascii().is_empty()) {
-            records.push(Record { cells, is_text, start, end: (fields.at, fields.line) });
+            records.push(Record {
+                cells,
+                is_text,
+                starts_quoted: head[start.0] == b'"',
+                start,
+                end: (fields.at, fields.line),
+            });
         }
     }
     records
@@ -96,26 +103,37 @@ fn plausibility(records: &[Record]) -> usize {
     full.map(|record| 1 + usize::from(record.cells.iter().any(|cell| cell.number().is_some()))).sum()
 }
 
-/// Whether all records have the same two or more fields. The first may lack one, as R's header does.
-fn is_regular(records: &[Record], head: &[u8]) -> bool {
+/// Whether all records have the same two or more fields. The first may lack one, as R's header does, or add NumPy's `#`.
+fn is_regular(records: &[Record]) -> bool {
     let Some((first, rest @ [second, ..])) = records.split_first() else { return false };
-    let width = second.cells.len();
-    let is_short = first.cells.len() + 1 == width && (width > 2 || head[first.start.0] == b'"');
-    width > 1
-        && (first.cells.len() == width || is_short)
-        && rest.iter().all(|record| record.cells.len() == width)
+    let (width, names) = (second.cells.len(), first.cells.len() - usize::from(first.cells[0].text == "#"));
+    let is_short = names + 1 == width && (width > 2 || first.starts_quoted);
+    width > 1 && (names == width || is_short) && rest.iter().all(|record| record.cells.len() == width)
+}
+
+/// Whether records that were cut at spaces make a table. Text is full of spaces, so that takes numbers or R's quotes.
+fn is_spaced(records: &[Record]) -> Outcome<bool> {
+    let has_numbers =
+        |record: &Record| record.cells.iter().filter(|cell| cell.number().is_some()).count() > 1;
+    let is_padded = |record: &Record| record.cells.iter().rev().skip(1).any(|cell| cell.text.is_empty());
+    let rows = records.get(1..).unwrap_or_default();
+    if !rows.is_empty() && rows.iter().all(|record| has_numbers(record) && is_padded(record)) {
+        return Err(
+            "runs of spaces align the columns; save the table with one delimiter between fields".into()
+        );
+    }
+    Ok(is_regular(records) && rows.iter().any(|record| has_numbers(record) || record.starts_quoted))
 }
 
 /// Whether each record starts with a name of its own, which the header has no field for.
 fn has_row_names(header: &Record, records: &[Record]) -> bool {
-    let width = header.cells.len() + 1;
-    let names: HashSet<&String> = records.iter().map(|record| &record.cells[0].text).collect();
-    let is_name =
-        |cell: &Cell| !cell.text.is_empty() && cell.number().is_none_or(|value| value.fract() == 0.0);
+    let (width, firsts) = (header.cells.len() + 1, || records.iter().map(|record| &record.cells[0]));
     // Otherwise it is the last name that the header lacks, or the rows end in a delimiter.
-    !suggests_identifier(&header.cells[0].text)
-        && names.len() == records.len()
-        && records.iter().all(|record| record.cells.len() == width && is_name(&record.cells[0]))
+    let is_from_r = header.starts_quoted && records.iter().all(|record| record.starts_quoted);
+    let counts = records.len() > 2 && firsts().zip(1..).all(|(cell, row)| cell.number() == Some(row.into()));
+    (is_from_r || !suggests_identifier(&header.cells[0].text) && (counts || firsts().all(Cell::is_word)))
+        && HashSet::<&String>::from_iter(firsts().map(|cell| &cell.text)).len() == records.len()
+        && records.iter().all(|record| record.cells.len() == width)
         && records.iter().any(|record| !record.cells[width - 1].text.is_empty())
 }
 
@@ -126,7 +144,12 @@ fn starts_with_units(records: &[Record], every_row: bool) -> bool {
         column(rest, at).next().is_some() && kind(column(rest, at)) == Kind::Number
     };
     let cells: Vec<&Cell> = first.cells.iter().enumerate().filter(is_numeric).map(|(_, cell)| cell).collect();
-    let is_unit = |cell: &&Cell| cell.is_word() || !every_row && is_gap(&cell.text);
+    // Dashes are missing values in a row that shares a category with others.
+    let recurs = |(at, cell): (usize, &Cell)| column(rest, at).any(|below| below.text == cell.text);
+    let may_be_data = every_row || first.cells.iter().enumerate().any(recurs);
+    let is_unit = |cell: &&Cell| {
+        cell.is_word() || !may_be_data && is_gap(&cell.text) && !matches!(&*cell.text, "." | "None")
+    };
     cells.len() > 1 && cells.iter().all(|cell| cell.number().is_none()) && cells.iter().any(is_unit)
 }
 
@@ -178,7 +201,9 @@ fn find_header(records: &[Record], width: usize, required: bool) -> Outcome<(Opt
     let above = 0..data.unwrap_or(top.len());
     let most = above.clone().map(names).max().unwrap_or(0);
     let index_first = |at: usize| top[at].cells[0].text.is_empty() && names(at) + 1 == width;
-    let heads = |&at: &usize| names(at) > 0 && (3 * names(at) > 2 * most || index_first(at));
+    let heads = |&at: &usize| {
+        top[at].cells.iter().any(Cell::is_word) && (3 * names(at) > 2 * most || index_first(at))
+    };
     let is_comment = |&at: &usize| top[at].cells[0].text.starts_with('#') && top[at].cells.len() < width;
     let header = above.filter(heads).min_by_key(|at| (is_comment(at), *at));
     let Some(data) = data else { return Ok((header, header.map_or(0, |at| at + 1))) };
@@ -205,7 +230,7 @@ fn find_header(records: &[Record], width: usize, required: bool) -> Outcome<(Opt
         below().all(|value| value.fract() == 0.0)
             && values.iter().all(|v| (least - reach..=most + reach).contains(v))
     };
-    if counts_up && !named && is_like_data() {
+    if counts_up && !named && !first.cells[0].text.is_empty() && is_like_data() {
         let line = first.start.1 + 1;
         return Err(format!("line {line} could be names or data; say --header or --no-header").into());
     }
@@ -234,14 +259,14 @@ impl Layout {
         };
         let mut best =
             candidates.into_iter().map(sampled).min_by_key(|sample| Reverse(plausibility(&sample.1)));
-        // Text is full of spaces, so they separate fields only where nothing else does.
+        let mut notes = Vec::new();
         if let Some((_, records, _)) =
             best.as_ref().filter(|_| options.delimiter.is_none() && announced.is_none())
-            && !is_regular(records, head)
+            && !is_regular(records)
             && let spaced = sampled(b' ')
-            && is_regular(&spaced.1, head)
-            && (spaced.1[1].cells.iter().any(|cell| cell.number().is_some()) || head.starts_with(b"\""))
+            && is_spaced(&spaced.1)?
         {
+            notes.push("read spaces as the delimiter".into());
             best = Some(spaced);
         }
         let (delimiter, records, top) =
@@ -270,7 +295,10 @@ impl Layout {
             Some(record) => record.cells.iter().map(|cell| cell.text.clone()).collect(),
             None => (1..=width).map(|at| format!("column_{at}")).collect(),
         };
-        if header.is_some_and(|at| has_row_names(&records[at], &records[data..])) {
+        if delimiter == b' ' && names.len() == width + 1 && names[0] == "#" {
+            names.remove(0);
+        } else if header.is_some_and(|at| has_row_names(&records[at], &records[data..])) {
+            notes.push("the header has no name for the first field, which was read as the row's name".into());
             names.insert(0, String::new());
         }
         if header.is_some() && starts_with_units(&records[data..], options.every_row) {
@@ -286,7 +314,7 @@ impl Layout {
             names[0] = name.into();
         }
 
-        let (mut notes, first) = (Vec::new(), header.unwrap_or(data));
+        let first = header.unwrap_or(data);
         if first > 0 {
             notes.push(format!("skipped the title: the table starts on line {}", records[first].start.1 + 1));
         }

@@ -138,7 +138,10 @@ fn foreign(start: &[u8]) -> Option<&'static str> {
     Some(match start {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => "a workbook or a zip archive",
         [0x80, 2..=5, ..] => "a Python pickle",
-        [b'{', b'"', ..] | [b'[', b'{', ..] => "JSON",
+        [b'{', b'"', ..] | [b'[', b'{' | b'[', ..] => "JSON",
+        _ if [&b"<!"[..], b"<?xml", b"<html", b"<table"].iter().any(|tag| start.starts_with(tag)) => {
+            "HTML or XML"
+        }
         _ if start.starts_with(b"\x89HDF") => "HDF5",
         _ if start.starts_with(b"ARROW1\0") || start.starts_with(b"\xff\xff\xff\xff") => "Arrow or Feather",
         _ if start.starts_with(b"SQLite format 3") => "a SQLite database",

@@ -127,7 +127,10 @@ impl Arrays {
                 Element::new(letters.next()?, letters.as_str().parse().ok()?, code.starts_with('>'))
             });
             let element = element.ok_or_else(|| {
-                source.error(format!("the array's type is {}; save it as float64", header.type_descriptor))
+                source.error(format!(
+                    "the array's type is {}; save numbers as float64, and text as CSV",
+                    header.type_descriptor
+                ))
             })?;
             let (name, is_column_major) = (String::new(), header.layout.is_fortran());
             Ok((Described { name, shape: header.shape, offset: file.at, element, is_column_major }, file.len))

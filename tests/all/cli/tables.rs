@@ -25,6 +25,7 @@ fn a_stored_index_is_no_feature_however_often_it_repeats() {
         (",a,b,y", "", &["Unnamed: 0"][..]),
         ("Unnamed: 0,a,b,y", "", &["Unnamed: 0"]),
         ("__null_dask_index__,a,b,y", "", &["__null_dask_index__"]),
+        ("index,a,b,y", "", &["index"]),
         (",,a,b,y", "k,", &["Unnamed: 0", "Unnamed: 1"]),
     ] {
         folder.table("t", header, 200, |row| {
@@ -98,6 +99,8 @@ fn what_has_two_readings_is_refused_by_its_cause() {
         (b"1,2,3\n2,0,1\n3,3,0\n1,1,2\n", "--header or --no-header"),
         (b"a,b\n-,-\n1.5,2\n3,4.5\n2,1\n", "looks like units"),
         (b"a,b\nkg,cm\n1.5,2\n3,4.5\n2,1\n", "looks like units"),
+        (b"  0.5   1.5\n -0.2  11.5\n  0.1   2.5\n", "runs of spaces"),
+        (b"a,b\n1,2,0.5\n3,4,0.7\n", "line 2 has 3 fields"),
         (b"\x89HDF\r\n\x1a\n", "HDF5, which eigenfit does not read"),
         (b"\x80\x05\x95\xff\x02", "pickle"),
         (b"ORC\x11\x00\x00\n\x06\xff", "binary data"),
@@ -118,6 +121,8 @@ fn tables_from_r_are_read() {
         "\"a\" \"b\"\n\"1\" 1.5 2\n\"2\" 3 4.5\n\"3\" 2 1\n",
         "\"a\" \"b\"\n\"Mazda RX4\" 1.5 2\n\"Fiat, 128\" 3 4.5\n\"Volvo\" 2 1\n",
         "a\tb\n1\t1.5\t2\n2\t3\t4.5\n3\t2\t1\n",
+        "# a b\n1.5 2\n3 4.5\n2 1\n",
+        "\"id\" \"a\" \"b\"\n\"1.1\" 7 1.5 2\n\"2\" 8 3 4.5\n\"3\" 9 2 1\n",
         "a b\n1.5 2\n3 4.5\n2 1\n",
     ] {
         folder.write("t", text);
@@ -146,6 +151,12 @@ fn labels_may_come_from_a_second_file() {
         crate::common::assert_close(&coefficients(arguments), &expected, 1e-4);
     }
     folder.refuses(1, "fit x.npy --labels iris.csv -t species", "80 rows, and --labels has 150");
+    let label = |row| format!("class {}", u8::from(noise(row, 0) > 0.0));
+    folder.table("bare", &label(0), 79, |row| label(row + 1));
+    crate::common::assert_close(&coefficients("fit train --ignore y --labels bare -C 1"), &expected, 1e-9);
+    folder.table("keyed", "id,a", 80, |row| format!("{row},{}", noise(row, 0)));
+    folder.table("shuffled", "id,y", 80, |row| format!("{},{}", row * 7 % 80, label(row)));
+    folder.refuses(1, "fit keyed --labels shuffled -t y", "\"id\" differs");
     folder.refuses(2, "fit x.npy --labels y.npy -o y.npy", "would overwrite");
 }
 
@@ -187,4 +198,15 @@ fn without_a_penalty_a_category_has_the_standard_error_of_its_odds_ratio() {
     let figures = ["estimate", "standard_error"].map(|key| term[key].as_f64().unwrap());
     crate::common::assert_close(&figures, &[4.0_f64.ln(), error], 1e-7);
     assert_has(&folder.run("fit t -t y --penalty none"), "p-value");
+}
+
+#[test]
+fn a_first_row_with_gaps_is_data() {
+    let folder = Folder::new();
+    for (top, more) in [("0.1,,1,", ""), ("a,b,c\nNone,.,x", ",x"), ("a,b,c\n-,-,x", ",x")] {
+        let rest =
+            |row| if more.is_empty() { format!(",{},{}", noise(row, 2), noise(row, 3)) } else { more.into() };
+        folder.table("t", top, 20, |row| format!("{},{}{}", noise(row, 0), noise(row, 1), rest(row)));
+        assert_eq!(folder.json("pca t")["rows"], 21, "{top}");
+    }
 }

@@ -2,6 +2,7 @@
 
 mod holdout;
 mod inference;
+mod labels;
 mod options;
 mod results;
 mod show;
@@ -194,6 +195,8 @@ pub fn run(options: &Options) -> Outcome {
     let labels =
         options.labels.as_ref().map(|path| Input::load(path, path.is_dir(), &reading)).transpose()?;
     let input = Input::open(&options.data, &options.reading, &reading, labels.as_ref())?;
+    let align = |(labels, path)| labels::align(labels, &input, (path, &reading), options.target.as_ref());
+    let labels = labels.zip(options.labels.as_deref()).map(align).transpose()?;
 
     progress.stage("Preparing");
     let target = Target::read(&input, labels.as_ref(), options)?;

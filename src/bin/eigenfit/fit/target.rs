@@ -76,16 +76,6 @@ impl Target {
     /// The classes are in `beside`, if there is such a table.
     pub fn read(data: &Input, beside: Option<&Input>, options: &Options) -> Outcome<Self> {
         let (input, rows) = (beside.unwrap_or(data), data.table.rows());
-        if input.table.rows() != rows {
-            let advice = if input.table.rows() + 1 == rows {
-                "; if its first line is a label, say --no-header"
-            } else {
-                ""
-            };
-            return Err(
-                format!("the data has {rows} rows, and --labels has {}{advice}", input.table.rows()).into()
-            );
-        }
         let columns = input.names().into_iter().enumerate().filter(|(at, _)| !input.table.is_index(*at));
         let name = match (&options.target, &Vec::from_iter(columns)[..]) {
             (Some(name), _) => input.find(name)?,
@@ -94,7 +84,8 @@ impl Target {
         };
         // The data may repeat the labels. Names by position say nothing about that.
         let own = data.find(&name).ok().filter(|_| beside.is_none() || !name.starts_with("column_"));
-        let find = |name: &Option<String>| name.as_ref().map(|name| data.find(name)).transpose();
+        let holder = |name: &str| beside.filter(|_| data.find(name).is_err()).unwrap_or(data);
+        let find = |name: &Option<String>| name.as_ref().map(|name| holder(name).find(name)).transpose();
         let (weights, groups) = (find(&options.weights)?, find(&options.groups)?);
         if own.is_some() && (own == weights || own == groups) {
             return usage(format!("the target {name:?} cannot also be the weights or the groups"));
@@ -119,7 +110,13 @@ impl Target {
             .into());
         }
         let mut target = Self {
-            reserved: own.iter().chain(&weights).chain(&groups).cloned().collect(),
+            reserved: own
+                .iter()
+                .chain(&weights)
+                .chain(&groups)
+                .filter(|name| data.find(name).is_ok())
+                .cloned()
+                .collect(),
             name,
             classes: labels.classes.clone(),
             codes: by_row(&labels, rows),
@@ -137,8 +134,8 @@ impl Target {
             ));
         }
         target.settle_lookalikes(input, labels, options.lookalikes)?;
-        weights.iter().try_for_each(|name| target.weigh(data, name))?;
-        groups.iter().try_for_each(|name| target.group(data, name))?;
+        weights.iter().try_for_each(|name| target.weigh(holder(name), name))?;
+        groups.iter().try_for_each(|name| target.group(holder(name), name))?;
         target.order_classes(options.positive.as_deref())?;
         Ok(target)
     }

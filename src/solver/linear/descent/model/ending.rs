@@ -33,7 +33,9 @@ impl Descent<'_> {
     pub(super) fn clues(&self, step: &Step) -> Clues {
         let is_dense = self.rung().form.is_dense();
         Clues {
-            decrement: if step.is_exact && self.damping == 0.0 {
+            decrement: if self.is_level {
+                0.0
+            } else if step.is_exact && self.damping == 0.0 {
                 step.decrement * step.overstatement.min(MOST_OVERSTATEMENT)
             } else {
                 f64::INFINITY

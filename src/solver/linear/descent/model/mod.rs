@@ -16,6 +16,10 @@ use crate::solver::linear::problem::Problem;
 use crate::solver::linear::stop::{Ending, Referee, Ruling, SampleProof};
 use crate::vector::{difference, dot};
 
+/// A Hessian is singular if damping overstates a curvature this many times. The rounding of the gradient alone then gives
+/// a decrement of up to this share of the objective.
+const SINGULAR: f64 = 1e6;
+const ROUNDED_SLOPE: f64 = 1e-15;
 /// A sample is not worth more steps than this.
 const MOST_SAMPLE_STEPS: usize = 60;
 /// A step that should gain this share of the objective is long beside the errors of a rough gradient.
@@ -74,6 +78,8 @@ pub(super) struct Descent<'a> {
     /// Whether its Hessian cannot rule out rows that are separated, and too far down the loss's tail to show.
     pub is_blind: bool,
     has_descended_twice: bool,
+    /// Whether its Hessian is singular, and no slope is left but rounding.
+    is_level: bool,
     /// Whether `point` came from a rough pass, and whether such passes have misled it.
     is_rough: bool,
     shuns_rough: bool,
@@ -116,6 +122,7 @@ impl<'a> Descent<'a> {
             proof_below: f64::INFINITY,
             examine_below: if objective.unpenalised && !problem.is_loose() { ending::SETTLED } else { 0.0 },
             examined: Vec::new(),
+            is_level: false,
             has_descended_twice: problem.is_loose(),
             is_rough: false,
             shuns_rough: objective.unpenalised || !objective.is_smooth(),
@@ -334,6 +341,14 @@ impl<'a> Descent<'a> {
         };
         let mut step = metric.step(&self.objective, &self.point, &self.history, rescale);
         self.pace.pay_for_step(step.cost);
+        // Along exactly dependent columns the slope is only rounding, which the history would chase to any size.
+        self.is_level = false;
+        if self.grade == Grade::Double && step.overstatement > SINGULAR && self.objective.is_smooth() {
+            let plain = metric.step(&self.objective, &self.point, &History::default(), Rescale::Never);
+            if plain.decrement.abs() <= ROUNDED_SLOPE * value {
+                (step, self.is_level) = (plain, true);
+            }
+        }
         if !step.is_finite() || step.decrement < -1e-6 * goal {
             return self.recover();
         }
