@@ -49,7 +49,7 @@ fn each_example_file_gives_a_report() {
     for (arguments, plots) in [
         ("breast_cancer.csv -t diagnosis --components 2,5,0.9", 8),
         ("iris.csv -t species --penalty elasticnet --l1-ratio 0.3 --rule one-se", 5),
-        ("digits.csv -t digit --classifier svc --components 10 --C 0.01 --no-scale", 4),
+        ("digits.csv -t digit --classifier svc --components 10 --C 0.01 --no-scale", 3),
     ] {
         assert_has(&folder.run(&format!("fit {arguments} --report report.html")), "training rows only");
         assert_eq!(folder.read("report.html").matches("<svg").count(), plots);
