@@ -268,7 +268,8 @@ class LogisticRegressionCV(Logistic, Namesake):
 
     def _to_legacy_layout(self) -> None:
         def layout(values: Array) -> Array:
-            return values.swapaxes(1, 2) if self._lists_ratios() else values[:, 0]
+            # 1.9 has no axis for a default ratio, and 1.10 has.
+            return values.swapaxes(1, 2) if self._lists_ratios() or self.alphas is not None else values[:, 0]
 
         keys = self.classes_[-len(self.coef_) :]
         self.coefs_paths_ = {key: layout(self.coefs_paths_[:, :, :, k]) for k, key in enumerate(keys)}

@@ -125,8 +125,8 @@ def test_logistic_regression_cv(problem, seed):
     )
     params |= {"Cs": [0.1, 0.3, 2.0], "cv": 3} | ({"l1_ratios": np.array([0.2, 0.7])} if seed < 3 else {})
     if "alphas" in linear_model.LogisticRegressionCV().get_params():
-        # From 1.10, scikit-learn counts class weights in the scores too.
-        params["class_weight"] = None
+        # From 1.10, scikit-learn counts class weights in the scores too, and always lists the ratios.
+        params = {"l1_ratios": [0.0]} | params | {"class_weight": None}
     solver, w = ("saga", None) if seed < 3 else ("newton-cholesky", weights(rng, len(y)))
     ours = eigenfit.LogisticRegressionCV(**params).fit(X, y, w)
     theirs = linear_model.LogisticRegressionCV(
