@@ -53,6 +53,15 @@ def test_a_full_one_hot_code_without_a_penalty_keeps_its_coefficients_small():
         assert np.abs(LogisticRegression(C=np.inf).fit(x, y).coef_).max() < 30, seed
 
 
+@pytest.mark.parametrize("seed", [107198, 109764])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_single_precision_does_not_end_a_fit_beside_huge_cells(device, dtype, seed):
+    problem = case(seed)
+    problem = replace(problem, x=problem.x.astype(dtype))
+    found, details = verdict(problem, device, optimum(problem))
+    assert found in RIGHT, details
+
+
 def test_the_judge_notices_a_poor_fit_and_its_own_failure():
     problem = case(0, "sampled")
     loose = replace(problem, settings=problem.settings | {"tol": 0.9})

@@ -254,6 +254,7 @@ impl<'a> Driver<'a> {
             expect_room(24.0 * part.iter().flatten().map(|model| model.rung().entries).sum::<f64>())?;
             part.par_iter_mut().zip(scatters.par_chunks(pairs.len())).for_each(|(same, scatters)| {
                 same.par_iter_mut().for_each(|model| {
+                    model.look_for_huge_cells(scatters);
                     model.take_curvature(|Descent { objective, grade, .. }| {
                         let blocks = blocks::dense(objective, &context.survey, form, sampled, scatters);
                         Metric::new(blocks, objective, *grade)

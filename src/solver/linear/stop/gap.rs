@@ -19,6 +19,8 @@ const LONGEST_MOVE: f64 = 50.0;
 pub(super) const TYPICAL_CURVATURE: f64 = 1e-5;
 /// Under a lasso λ it also grants this many times λ²/F, as a loss that balances λ curves even along its tail.
 const LASSO_CURVATURE: f64 = 100.0;
+/// Beside huge cells, decision values reach about this many times the usual size.
+const HUGE_STRETCH: f64 = 1e4;
 /// Stands for no curvature, and can be divided by.
 const FLAT: f64 = 1e-200;
 
@@ -64,6 +66,8 @@ struct Output<'a> {
 /// Measures the gap of one model.
 pub(in crate::solver::linear) struct Gauge {
     parameters: Vec<Parameter>,
+    /// How many times further than usual an intercept may have to move.
+    stretch: f64,
 }
 
 impl Gauge {
@@ -92,7 +96,15 @@ impl Gauge {
             }
         };
         let has_b = matches!(objective.intercept, Intercept::Penalised(_));
-        Self { parameters: (1..=objective.columns + usize::from(has_b)).map(parameter).collect() }
+        Self {
+            parameters: (1..=objective.columns + usize::from(has_b)).map(parameter).collect(),
+            stretch: 1.0,
+        }
+    }
+
+    /// A class whose rows all hold huge cells can trade its intercept against their coefficients, over a great distance.
+    pub fn allow_for_huge_cells(&mut self) {
+        self.stretch = HUGE_STRETCH;
     }
 
     /// A bound that holds whatever the rows are.
@@ -144,7 +156,7 @@ impl Gauge {
             let Output { theta, gradient, multiplier, curvature, .. } = outputs[k];
             let left = (gradient[0] - multiplier).abs();
             let (mut total, mut steepest) =
-                ((0.5 * left * left / curvature).min(LONGEST_MOVE * left), 1.0_f64);
+                ((0.5 * left * left / curvature).min(self.stretch * LONGEST_MOVE * left), 1.0_f64);
             for ((p, &w), slope) in self.parameters.iter().zip(&theta[1..]).zip(&gradient[1..]) {
                 let (slope, range) = (slope - multiplier * p.normal, left * p.tilt);
                 if p.lasso == 0.0 {
@@ -173,7 +185,10 @@ impl Gauge {
             if count > 1 {
                 // A class that huge cells set apart has no part in the objective: typical rows and its penalty show that.
                 let chance = (theta[0] - top).exp() / total;
-                usual = usual.min((objective.weight * chance * (1.0 - chance)).max(objective.penalty(theta)));
+                usual = usual.min(
+                    (objective.weight * chance * (1.0 - chance))
+                        .max(objective.penalty(theta) / self.stretch.powi(2)),
+                );
             }
             let curvature = (INTERCEPT_CURVATURE * usual).max(FLAT);
             if !objective.is_constrained() {

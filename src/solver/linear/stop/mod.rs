@@ -188,6 +188,10 @@ impl Referee {
         }
     }
 
+    pub fn allow_for_huge_cells(&mut self) {
+        self.gauge.allow_for_huge_cells();
+    }
+
     /// The gap that is small enough at this value of the objective.
     pub fn goal(&self, value: f64) -> f64 {
         usable(self.tolerance) * value

@@ -1,6 +1,7 @@
 //! What a descent does to be allowed to end: it consults the referee, and gets the evidence that the referee lacks.
 
 use super::{Descent, Need, Task};
+use crate::backend::Scatter;
 use crate::real::Precision;
 use crate::solver::linear::cost::{self, Form, Rung};
 use crate::solver::linear::hessian::factor::Grade;
@@ -18,12 +19,31 @@ const MOST_OVERSTATEMENT: f64 = 1e3;
 /// Rounds of a [`SampleProof`], and the factor by which the decrement must fall before another proof or examination.
 const MOST_PROOF_ROUNDS: usize = 30;
 const NEXT_TRY: f64 = 30.0;
+/// A column holds huge cells if its curvature is this many times what rows of its typical size could give it.
+const HUGE_CURVATURE: f64 = 1e4;
 
 impl Descent<'_> {
     /// An L1 term moves the classes of a softmax together, along directions that only the joint Hessian knows.
     fn sees_all(&self) -> impl Fn(&Rung) -> bool + use<> {
         let least = if self.objective.is_smooth() { Form::Blocks } else { Form::Joint };
         move |rung| rung.form >= least
+    }
+
+    pub fn look_for_huge_cells(&mut self, curvatures: &[Scatter]) {
+        let most = HUGE_CURVATURE * self.objective.weight;
+        self.saw_huge_cells |= curvatures.iter().any(|curvature| {
+            let columns = curvature.matrix.diag().into_iter().zip(&self.context.survey.spread);
+            columns
+                .take(self.objective.columns)
+                .any(|(curvature, spread)| curvature.abs() > most * spread * spread)
+        });
+    }
+
+    /// Their rows' decision values are beyond `f32`, and their curvature hides how flat the other rows are.
+    fn meets_huge_cells(&self) -> bool {
+        let moments = self.context.survey.moments(self.objective.target.weighting);
+        !self.problem.is_loose()
+            && (self.saw_huge_cells || moments.is_some_and(|moments| !moments.huge.is_empty()))
     }
 
     pub(super) fn may_see_more(&self) -> bool {
@@ -43,7 +63,7 @@ impl Descent<'_> {
             recent_fall: if is_dense { 0.0 } else { self.pace.recent_fall() },
             may_see_more: self.may_see_more(),
             is_dense,
-            flattest: step.flattest,
+            flattest: if self.meets_huge_cells() { 0.0 } else { step.flattest },
             iterations: self.iterations,
         }
     }
@@ -51,9 +71,10 @@ impl Descent<'_> {
     /// Puts a point on all rows to the referee. Gives the gap that is left to steps, or what is needed instead.
     pub(super) fn consult(&mut self, step: &Step, goal: f64) -> Result<f64, Need> {
         let (rung, value, is_single) = (self.rung(), self.point.value, self.grade == Grade::Single);
-        // Rows that were rounded to `f32` prove nothing about a finer tolerance. Their passes are cheap, so they go on
-        // until the gradient alone would do, and one pass in `f64` confirms it.
-        let is_draft = is_single && self.problem.tolerance < promise(Precision::Single);
+        // Rows that were rounded to `f32` prove nothing about a finer tolerance, or beside huge cells. Their passes are
+        // cheap, so they go on until the gradient alone would do, and one pass in `f64` confirms it.
+        let is_draft =
+            is_single && (self.problem.tolerance < promise(Precision::Single) || self.meets_huge_cells());
         let is_late = step.decrement <= 4.0 * goal || self.iterations >= 20;
         if is_single && is_late && step.overstatement > MOST_OVERSTATEMENT && !self.problem.is_loose() {
             // A sample can be singular where all rows are not.
@@ -62,6 +83,9 @@ impl Descent<'_> {
         }
         if step.decrement < self.examine_below * value {
             return Err(self.prepare_examination(step));
+        }
+        if self.objective.outputs() > 1 && self.meets_huge_cells() {
+            self.referee.allow_for_huge_cells();
         }
         let clues = self.clues(step);
         let is_near = step.decrement <= 4.0 * goal || self.iterations >= self.problem.most_iterations;

@@ -80,6 +80,8 @@ pub(super) struct Descent<'a> {
     has_descended_twice: bool,
     /// Whether its Hessian is singular, and no slope is left but rounding.
     is_level: bool,
+    /// Whether a Hessian has shown them.
+    saw_huge_cells: bool,
     /// Whether `point` came from a rough pass, and whether such passes have misled it.
     is_rough: bool,
     shuns_rough: bool,
@@ -123,6 +125,7 @@ impl<'a> Descent<'a> {
             examine_below: if objective.unpenalised && !problem.is_loose() { ending::SETTLED } else { 0.0 },
             examined: Vec::new(),
             is_level: false,
+            saw_huge_cells: false,
             has_descended_twice: problem.is_loose(),
             is_rough: false,
             shuns_rough: objective.unpenalised || !objective.is_smooth(),
