@@ -99,14 +99,14 @@ class Classifier(Estimator):
         with fitting(self, X, y):
             self.classes_, y = np.arange(2), _multilabel.indicators(y)
             x, settings = validated(self, X, reset=True), self._settings(self.classes_)
-            each = _multilabel.fit(x, self._place(), y, sample_weight, settings)
+            each, always = _multilabel.fit(x, self._place(), y, sample_weight, settings)
             fits = [found for found in each if found]
             problems = {label: self._problem(found) for label, found in enumerate(each) if found}
             self._set_attributes(max(fits, key=lambda found: found["iterations"]))
             self.excess_ = max(found["excess"] for found in fits)
             self.excess_proved_ = all(found["proved"] for found in fits)
             # A constant label is as certain as float64 can tell, or lies on the margin.
-            certain = np.where(y.mean(axis=0) > 0.5, 1, -1) * (36.0 if self._logistic else 1.0)
+            certain = np.where(always, 1, -1) * (36.0 if self._logistic else 1.0)
             self.coef_ = np.array([found["coef"][0] if found else np.zeros(x.shape[1]) for found in each])
             self.intercept_ = np.array(
                 [found["intercept"][0] if found else certain[k] for k, found in enumerate(each)]

@@ -32,11 +32,12 @@ def indicators(y: Any) -> Array:
 
 def fit(
     x: Any, place: Place, y: Array, weights: Any, settings: ClassifierSettings
-) -> list[dict[str, Any] | None]:
-    """The native attributes of each label's model, or None for a label that never varies."""
+) -> tuple[list[dict[str, Any] | None], Array]:
+    """The native attributes of each label's model, or None if it never varies; and which are always 1."""
     data = Data(x, place, y[:, 0], weights)
     counted = y if data.weights is None else y[_dask.gathered(data.weights) != 0]
-    varies = counted.any(axis=0) & ~counted.all(axis=0)
+    always = counted.all(axis=0)
+    varies = counted.any(axis=0) & ~always
     if not varies.any():
         raise ValueError("No column of y has both 0 and 1 among the rows with weight.")
     if not varies.all():
@@ -51,4 +52,4 @@ def fit(
         for label, model in zip(labels, _native.fit_bits(data.rows(), data.place, settings), strict=True):
             # The models of a batch share their report.
             found[label] = {**model.attributes(), "is_first": label == labels[0]}
-    return found
+    return found, np.asarray(always)

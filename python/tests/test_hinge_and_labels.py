@@ -99,3 +99,11 @@ def test_labels_that_never_vary_sparse_labels_searches_and_refusals(problem, tmp
     with pytest.raises(ValueError, match="only 0 and 1"):
         model.fit(X, 2 * Y)
     assert model.fit(X, y).predict(X).shape == y.shape
+
+
+def test_rows_without_weight_do_not_decide_a_constant_label(problem):
+    X, y = problem()
+    counts = np.arange(len(y)) < 100
+    with pytest.warns(UserWarning, match="never vary"):
+        model = LogisticRegression().fit(X, np.c_[y, counts, ~counts], counts)
+    assert (model.predict(X)[:, 1:] == [1, 0]).all()
