@@ -165,7 +165,7 @@ class GridSearchCV(model_selection.GridSearchCV):
         """The grid, its candidates and their device, if they can run as one batch."""
         given = {name for name, value in params.items() if value is not None}
         understood = set() if get_config()["enable_metadata_routing"] else {"groups", "sample_weight"}
-        if y is None or not given <= understood or hasattr(self, "_skl_callbacks"):
+        if y is None or is_multilabel(y) or not given <= understood or hasattr(self, "_skl_callbacks"):
             raise _NotBatched
         grid, candidates = list(ParameterGrid(self.param_grid)), []
         for settings in grid:
@@ -197,8 +197,6 @@ class GridSearchCV(model_selection.GridSearchCV):
         return metrics if len(metrics) == len(named) else None
 
     def _fit_batch(self, X: Any, y: Any, cv: Any, params: dict[str, Any]) -> None:
-        if is_multilabel(y):
-            raise _NotBatched
         grid, candidates, device = self._candidates(y, params)
         scorers, _ = self._get_scorers()
         start, weights = time.perf_counter(), params.get("sample_weight")

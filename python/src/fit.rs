@@ -66,7 +66,7 @@ pub fn fit_bits(
     settings: ClassifierSettings,
 ) -> PyResult<Vec<Model>> {
     let (x, classifier, bits) = (rows.borrow()?, Classifier::from(settings), rows.class_names.len().ilog2());
-    let work = Pipeline::work(&[Pipeline::new().classify(classifier.clone())], x.columns(), 2, bits as usize);
+    let work = Pipeline::work(&[classifier.clone().into()], x.columns(), 2, bits as usize);
     let models = interruptible(py, place, |device, caller| {
         classifier.fit_bits(&x.through(caller).passes(device, work)?)
     })?;

@@ -25,12 +25,12 @@ pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -
         tolerance: if model.is_hinge { HINGE_START } else { model.tolerance },
         ..model.clone()
     };
-    let smooth = Problems {
+    let loosened = problems.models.iter().any(|model| model.is_hinge).then(|| Problems {
         models: problems.models.iter().map(loosen).collect(),
         weightings: problems.weightings.clone(),
         ..*problems
-    };
-    let context = Context::new(passes.draft(), census, &smooth)?;
+    });
+    let context = Context::new(passes.draft(), census, loosened.as_ref().unwrap_or(problems))?;
     let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
     on_working_sets(&context, &mut found)?;
     span::solve(&context, &mut found)?;

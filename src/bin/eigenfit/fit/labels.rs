@@ -15,7 +15,9 @@ pub fn align(
     target: Option<&String>,
 ) -> Outcome<Input> {
     let (names, rows) = (labels.names(), data.table.rows());
-    if let [name] = &names[..] {
+    if let [name] = &names[..]
+        && labels.table.rows().abs_diff(rows) == 1
+    {
         let cells = labels.table.text(name)?;
         // pandas heads a nameless series with 0.
         let has_header = match cells.len() {

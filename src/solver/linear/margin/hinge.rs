@@ -1,7 +1,7 @@
 //! The plain hinge, max(0, 1 − margin), which has no curvature for descent to use.
 //!
 //! Only rows near a margin of 1 meet its kink. The others are merged into their means by class and side, which by
-//! convexity gives a small problem whose optimum is a lower bound (Park and Klabjan, 2016). A line search towards that
+//! convexity gives a small problem whose optimum is a lower bound. A line search towards that
 //! optimum gives the next point, and the two meet once no merged row changes its side.
 
 use super::by_either_side;
