@@ -5,20 +5,29 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, special
+from scipy import linalg, sparse, special
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 Array = NDArray[Any]
 
 
 def blocks(x: Array) -> Iterator[tuple[slice, Array]]:
-    step = max(1, 4_000_000 // x.shape[1])
-    for start in range(0, len(x), step):
+    step = max(1, 4_000_000 * x.shape[0] // x.size)
+    for start in range(0, x.shape[0], step):
         yield slice(start, start + step), x[start : start + step].astype(np.float64)
 
 
 def eigenvalues(x: Array, count: int) -> Array:
     """The leading eigenvalues of the covariance."""
-    mean = x.mean(axis=0, dtype=np.float64)
+    mean = np.ravel(x.mean(axis=0, dtype=np.float64))
+    if sparse.issparse(x):
+        x = x.astype(np.float64)
+        mean = np.ravel(x.mean(axis=0))
+
+        def covariance(v: Array) -> Array:
+            return (x.T @ (x @ v) - x.shape[0] * mean * (mean @ v)) / (x.shape[0] - 1)
+
+        return eigsh(LinearOperator((len(mean),) * 2, covariance), count, return_eigenvectors=False)[::-1]
     if len(x) < x.shape[1]:
         centred = x - mean
         matrix = centred @ centred.T
@@ -37,7 +46,7 @@ class Objective:
 
     def __init__(self, x: Array, y: Array, weights: Array | None, c: float, hinge: bool, l1: bool) -> None:
         self.x, self.y, self.c, self.hinge, self.l1 = x, y, c, hinge, l1
-        self.weights = np.ones(len(x)) if weights is None else weights
+        self.weights = np.ones(x.shape[0]) if weights is None else weights
 
     def rows(self, z: Array, y: Array) -> tuple[Array, Array, Array]:
         """Each row's loss, its derivatives, and the probabilities or active sides that give its curvature."""
@@ -68,6 +77,7 @@ class Objective:
             return 0.0
         gradient, hessian = self.penalised(model) / self.c, np.zeros((outputs, side, outputs, side))
         for at, block in blocks(self.x):
+            block = block.toarray() if sparse.issparse(block) else block
             _, first, p = self.rows(block @ model.coef_.T + model.intercept_, self.y[at])
             design = np.c_[np.ones(len(block)), block]
             gradient += (first.T * self.weights[at]) @ design

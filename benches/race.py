@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from drawn import drawn
-from workloads import Race, Workload, beyond, probes, table
+from workloads import Race, Workload, beyond, probes, sparse_rows, table
 
 
 @dataclass
@@ -113,7 +113,7 @@ def run(workload: Workload, race: Race, seconds: float) -> Result:
     error, peer_error = race.errors(answer, tried[peer][0])
     if not error <= race.promise:
         raise SystemExit(f"{workload.name}: our error is {error:.1e}, and {race.promise:.0e} is promised")
-    size = race.x.nbytes / 2**20
+    size = (race.x.data.nbytes + race.x.indices.nbytes if hasattr(race.x, "nnz") else race.x.nbytes) / 2**20
     unequal = times[peer] < ours and peer_error > race.promise
     equal = at_equal_accuracy(race, answer, 5 * ours, seconds) / ours if unequal else None
     return Result(
@@ -146,7 +146,8 @@ def race(arguments: argparse.Namespace) -> None:
     )
     print("|---" * 9 + "|")
     results = []
-    fixed = probes() if arguments.probes else (beyond if arguments.beyond else table)(arguments.scale)
+    fixed = (beyond if arguments.beyond else table)(arguments.scale)
+    fixed = probes() if arguments.probes else sparse_rows() if arguments.sparse else fixed
     for workload in map(drawn, range(*arguments.drawn)) if arguments.drawn else fixed:
         if re.search(arguments.only, workload.name):
             r = run(workload, workload.make(), arguments.seconds)
@@ -170,6 +171,7 @@ def main() -> None:
     parser.add_argument("--only", default="", help="a regular expression for the workloads' names")
     parser.add_argument("--beyond", action="store_true", help="race inputs unlike those of the main table")
     parser.add_argument("--probes", action="store_true", help="race linear probes on real embeddings")
+    parser.add_argument("--sparse", action="store_true", help="race sparse text and counts")
     parser.add_argument("--drawn", type=int, nargs=2, metavar="SEED", help="race this range of random inputs")
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--seconds", type=float, default=2.0, help="time for repeating each call")

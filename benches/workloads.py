@@ -10,8 +10,9 @@ import numpy as np
 from answers import Array, Objective, eigenvalues, relative
 from eigenfit._native import synthetic
 from glosses import glosses
-from scipy import special
+from scipy import sparse, special
 from sklearn import datasets, decomposition, linear_model, model_selection, pipeline, preprocessing, svm
+from texts import log_counts, tf_idf
 
 try:
     from sklearnex import decomposition as intel_decomposition
@@ -46,22 +47,25 @@ def data(rows: float, columns: int, classes: int = 2, raw: bool = False, dtype: 
 
 
 def pca(x: Array, k: int | None) -> Race:
-    solvers = ["covariance_eigh"] if x.shape[1] <= min(len(x), 2048) else []
-    if k is None or x.size < 1e6:
+    is_tall = x.shape[1] <= min(x.shape[0], 2048)
+    solvers = ["covariance_eigh"] if is_tall else []
+    if sparse.issparse(x):
+        solvers += ["arpack"]
+    elif k is None or x.size < 1e6:
         solvers += [] if solvers and x.size > 1e6 else ["full"]
     elif x.shape[1] > 300:
         solvers += ["arpack", "randomized"]
     models = {f"scikit-learn, {s}": decomposition.PCA(k, svd_solver=s) for s in solvers}
-    if intel_decomposition and x.shape[1] <= min(len(x), 2048):
+    if intel_decomposition and is_tall and not sparse.issparse(x):
         models["intelex"] = intel_decomposition.PCA(k)
 
     def errors(*fitted: Any) -> Any:
-        count = k or min(len(x) - 1, x.shape[1])
+        count = k or min(x.shape[0] - 1, x.shape[1])
         exact = eigenvalues(x, count)
         return tuple(np.abs(model.explained_variance_[:count] / exact - 1).max() for model in fitted)
 
     peers = {name: partial(model.fit, x) for name, model in models.items()}
-    return Race(x, lambda: eigenfit.PCA(k).fit(x), peers, errors, 1e-4 if x.itemsize == 4 else 1e-8)
+    return Race(x, lambda: eigenfit.PCA(k).fit(x), peers, errors, 1e-4 if x.dtype == np.float32 else 1e-8)
 
 
 def applied(x: Array, models: dict[str, Any], method: str, exact: Callable[[Any, Array], Array]) -> Race:
@@ -109,18 +113,20 @@ def classifier(rows: Data, ours: Any, peers: dict[str, Any], weights: Array | No
     x, y = rows
     calls = {name: partial(model.fit, x, y, weights) for name, model in peers.items()}
     errors = Objective(x, y, weights, **objective).excesses
-    return Race(x, partial(ours.fit, x, y, weights), calls, errors, 1e-6 if x.itemsize == 4 else 1e-8)
+    return Race(x, partial(ours.fit, x, y, weights), calls, errors, 1e-6 if x.dtype == np.float32 else 1e-8)
 
 
 def logistic(rows: Data, c: float = 1.0, l1: bool = False, weights: Array | None = None) -> Race:
     settings = {"C": c, "l1_ratio": float(l1)}
     parameters = rows[0].shape[1] * (1 if rows[1].max() == 1 else rows[1].max() + 1)
     solvers = ["lbfgs", "newton-cholesky"] if parameters <= 300 else ["lbfgs"]
+    if sparse.issparse(rows[0]) and rows[1].max() == 1:
+        solvers.append("liblinear")
     if l1:
         # liblinear penalises the intercept, which a large scaling undoes.
         solvers, settings["intercept_scaling"] = ["liblinear"], 100.0
     peers = {f"scikit-learn, {s}": linear_model.LogisticRegression(solver=s, **settings) for s in solvers}
-    if intel_linear_model and not l1:
+    if intel_linear_model and not l1 and not sparse.issparse(rows[0]):
         peers["intelex"] = intel_linear_model.LogisticRegression(C=c)
     ours = eigenfit.LogisticRegression(C=c, l1_ratio=float(l1))
     return classifier(rows, ours, peers, weights, c=c, hinge=False, l1=l1)
@@ -211,6 +217,27 @@ def probes() -> list[Workload]:
         Workload("probe, C = 1, tol = 0.01", 5, lambda: probe(1, 1e-2, 1e-4)),
         Workload("probe, LogisticRegressionCV, 4k × 384, 100 classes", 3, search),
     ]
+
+
+def sparse_rows() -> list[Workload]:
+    """TF-IDF of real text, in `float64`, and the logarithms of simulated counts, in `float32`."""
+    short, long = partial(tf_idf, 20_000, binary=True), partial(tf_idf, 20_000, binary=True, joined=10)
+    pairs = partial(tf_idf, 100_000, ngram_range=(1, 2), max_features=100_000)
+    entries: list[tuple[str, float, Callable[[], Race]]] = [
+        ("logistic, glosses, 20k × 25k", 2, lambda: logistic(short())),
+        ("logistic, longer documents, 20k × 51k", 2, lambda: logistic(long())),
+        ("LinearSVC, glosses", 2, lambda: svc(short(), 1)),
+        ("LinearSVC, longer documents", 2, lambda: svc(long(), 1)),
+        ("softmax, word pairs, 100k × 100k, 45 classes", 5, lambda: logistic(pairs())),
+        ("LinearSVC, word pairs", 2, lambda: svc(pairs(), 1)),
+        ("L1 logistic, glosses", 2, lambda: logistic(short(), l1=True)),
+        ("L1 logistic, longer documents", 2, lambda: logistic(long(), l1=True)),
+        # The peer stops far short of the optimum at the larger Cs.
+        ("LogisticRegressionCV, glosses", 10, lambda: replace(logistic_cv(short(), ["lbfgs"]), promise=0.05)),
+        ("PCA, counts, 20k × 5,000, 50", 4, lambda: pca(log_counts(20_000, 5000, 0.055), 50)),
+        ("PCA, counts, 20k × 20,000, 50", 4, lambda: pca(log_counts(20_000, 20_000, 0.055), 50)),
+    ]
+    return [Workload(*entry) for entry in entries]
 
 
 def beyond(scale: float) -> list[Workload]:

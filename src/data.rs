@@ -5,14 +5,15 @@ use ndarray::{ArrayBase, ArrayRef2, ArrayView2, Ix2};
 use crate::backend::{Passes, RowData};
 use crate::device::{Device, Work};
 use crate::error::Result;
-use crate::real::Real;
+use crate::real::{Number, Real};
 
 /// Receives the blocks of [`Data::for_each_block`].
 pub type BlockVisitor<'a, T> = dyn FnMut(ArrayView2<'_, T>) -> Result<()> + Send + 'a;
 
-/// Rows to fit or to predict: an ndarray matrix of `f32` or `f64` in any layout, or a wrapper of one.
+/// Rows to fit or to predict: an ndarray matrix of [`Number`]s in any layout, a [`Sparse`](crate::Sparse) one, or a
+/// wrapper of either.
 pub trait Data: Sync {
-    /// The type of the values, and of transforms and probabilities.
+    /// The type of transforms and probabilities.
     type Element: Real;
 
     /// Readies the rows for passes on `device`, with `rows` beside them.
@@ -21,12 +22,12 @@ pub trait Data: Sync {
     /// Rows and columns.
     fn size(&self) -> (usize, usize);
 
-    /// Shows every row to `visit`, in order, as blocks in host memory, and stops at its first error.
+    /// Shows every row to `visit`, in order, as dense blocks in host memory, and stops at its first error.
     ///
     /// The default fetches a copy of all rows through a pass. A source that holds or reads blocks should show those.
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, Self::Element>) -> Result<()> {
         let all = self.passes(device, RowData::default(), Work::once(0))?.sample(vec![1.0])?;
-        visit(Self::Element::unwrap(all.x).view())
+        all.x.view().blocks(device, visit)
     }
 
     /// The same rows, each counted as often as its weight says.
@@ -42,15 +43,15 @@ impl Device {
     }
 }
 
-impl<T: Real> Data for ArrayRef2<T> {
-    type Element = T;
+impl<T: Number> Data for ArrayRef2<T> {
+    type Element = T::Real;
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
-        Ok(device.prepare_for(T::view(self.view()), rows, work)?.stored_as(T::PRECISION))
+        device.prepare_for(T::view(self.view()), rows, work)
     }
 
-    fn for_each_block(&self, _device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
-        visit(self.view())
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T::Real>) -> Result<()> {
+        T::view(self.view()).blocks(device, visit)
     }
 
     fn size(&self) -> (usize, usize) {
@@ -58,15 +59,15 @@ impl<T: Real> Data for ArrayRef2<T> {
     }
 }
 
-impl<T: Real, S: ndarray::Data<Elem = T> + Sync> Data for ArrayBase<S, Ix2> {
-    type Element = T;
+impl<T: Number, S: ndarray::Data<Elem = T> + Sync> Data for ArrayBase<S, Ix2> {
+    type Element = T::Real;
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
         (**self).passes(device, rows, work)
     }
 
-    fn for_each_block(&self, _device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
-        visit(self.view())
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T::Real>) -> Result<()> {
+        (**self).for_each_block(device, visit)
     }
 
     fn size(&self) -> (usize, usize) {

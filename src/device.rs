@@ -10,7 +10,8 @@ use crate::backend::{Backend, Host, Passes, Progress, RowData, SimdLevel};
 pub use crate::choice::Work;
 use crate::choice::{Card, cores, may_have_card};
 use crate::error::{Error, Result};
-use crate::real::{Precision, View};
+use crate::real::Precision;
+use crate::view::View;
 use crate::watch::Watch;
 
 const VARIABLE: &str = "EIGENFIT_DEVICE";
@@ -257,10 +258,7 @@ impl Device {
         self.check(x)?;
         let host = self.host.for_call();
         let on_cpu = |cpu| Passes::new(Box::new(cpu), host.clone());
-        if rows.is_plain()
-            && matches!(self.place, Place::Cpu | Place::Auto)
-            && x.dim().0 * x.dim().1 <= 1 << 16
-        {
+        if rows.is_plain() && matches!(self.place, Place::Cpu | Place::Auto) && x.stored() <= 1 << 16 {
             // Too small for any GPU, and not worth waking a thread to find that out.
             return Ok(on_cpu(Cpu::new(x, rows, &host)));
         }
@@ -275,7 +273,7 @@ impl Device {
                     Ok(on_cpu(cpu().instead_of_gpu(why.to_string())))
                 }
                 Ok(Some(draft)) if self.drafts(x) => Ok(on_cpu(cpu()).with_draft(draft)),
-                passes => Ok(passes?.unwrap_or_else(|| on_cpu(cpu()))),
+                passes => Ok(passes?.unwrap_or_else(|| on_cpu(cpu())).stored_as(x.precision())),
             }
         })
     }
@@ -306,6 +304,10 @@ impl Device {
     /// The GPU for this call, if any. An error is a GPU that was wanted and cannot be had.
     fn context_for(&self, x: View<'_>, work: Work) -> Result<Option<Arc<Context>>> {
         let Place::Auto = self.place else { return self.demanded() };
+        // The CPU's methods for sparse rows take far fewer passes than a GPU's.
+        if x.sparse().is_some() {
+            return Ok(None);
+        }
         let wins = |card: Card| card.wins(x.dim(), x.precision(), work, cores());
         let pretends = self.settings.fault == Some(Fault::PosesAsCard);
         if !(cfg!(feature = "gpu") && wins(Card::FASTEST) && (pretends || may_have_card())) {

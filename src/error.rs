@@ -14,6 +14,8 @@ pub enum Error {
     NonFinite { row: usize, column: usize },
     #[error("column {column} holds values too large for the arithmetic in use; rescale it")]
     Overflow { column: usize },
+    #[error("row {row} of the sparse X {problem}")]
+    Sparse { row: usize, problem: String },
     #[error("{what}: expected {expected}, found {found}")]
     Shape { what: String, expected: String, found: usize },
     #[error("{name} = {value} is not allowed: {allowed}")]

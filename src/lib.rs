@@ -40,12 +40,14 @@ mod selection;
 mod simd;
 mod solver;
 pub mod source;
+mod sparse;
 mod split;
 mod spread;
 pub mod synthetic;
 pub mod table;
 mod threads;
 mod vector;
+mod view;
 mod watch;
 
 #[doc(hidden)]
@@ -65,25 +67,29 @@ pub use linear::{
 pub use metrics::{Average, Confusion, Metric};
 pub use pca::{FittedPca, Pca, PcaSolver, RowSummary};
 pub use pipeline::{FittedPipeline, Pipeline};
-pub use real::{Precision, Real, Values, View};
+pub use real::{Number, Precision, Real};
 pub use resident::Resident;
 pub use saved::{Model, ModelFile};
 pub use scaler::{FittedScaler, StandardScaler};
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
 pub use solver::linear::{Excess, Separation, Stop};
+pub use sparse::{Sparse, SparseIndex, SparseValues, SparseView};
 pub use split::{
     Fold, FoldPlan, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest, encode_view as encode_labels,
 };
+pub use view::{Values, View};
 /// The version of wgpu that [`Device::from_wgpu`] takes.
 #[cfg(feature = "gpu")]
 pub use wgpu;
+/// The versions of the crates whose types X is made of.
+pub use {half, ndarray};
 
 /// The types that most programs need.
 pub mod prelude {
     pub use crate::{
         Average, ClassWeight, Classifier, Confusion, Covariance, Data, Device, FittedClassifier,
         FittedPipeline, Folds, GridSearch, GroupKFold, KFold, LinearSvc, LogisticRegression,
-        LogisticRegressionCv, Metric, Pca, PcaSolver, Pipeline, Rule, Split, StandardScaler, StratifiedKFold,
-        TrainTest,
+        LogisticRegressionCv, Metric, Pca, PcaSolver, Pipeline, Rule, Sparse, Split, StandardScaler,
+        StratifiedKFold, TrainTest,
     };
 }

@@ -1,13 +1,11 @@
-//! The two element types, and matrices of either.
+//! The types of values, and dense matrices of them.
 
-use std::ops::Range;
-
-use ndarray::{Array2, ArrayView2, Axis, s};
-use rayon::prelude::*;
+use half::{bf16, f16};
+use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::parts::steps;
+use crate::view::{Values, View};
 
 /// The arithmetic that a pass runs in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,197 +27,94 @@ impl Precision {
     }
 }
 
-/// `f32` or `f64`.
-pub trait Real: fearless_simd::SimdFloatElement + bytemuck::Pod + Send + Sync {
-    /// Which of the two this is.
-    const PRECISION: Precision;
-    /// The nearest value of this type.
-    fn of(value: f64) -> Self;
+/// A type that a dense X can be read from in place: `f64`, `f32`, `f16`, `bf16`, `u8` or `i8`.
+pub trait Number: Copy + Send + Sync + 'static {
+    /// The type of its transforms and probabilities: `f32`, unless it is `f64`.
+    type Real: Real;
     /// The same value as `f64`.
     fn f64(self) -> f64;
     /// Erases the element type of a view.
     fn view(x: ArrayView2<'_, Self>) -> View<'_>;
-    /// Recovers a view, if it holds this type.
+}
+
+macro_rules! number {
+    ($($t:ty: $real:ty, $variant:ident, $widen:expr;)*) => {$(
+        impl Number for $t {
+            type Real = $real;
+            #[inline(always)]
+            fn f64(self) -> f64 {
+                <$real>::into($widen(self))
+            }
+            fn view(x: ArrayView2<'_, Self>) -> View<'_> {
+                View::$variant(x)
+            }
+        }
+    )*};
+}
+number! {
+    f64: f64, F64, f64::from;
+    f32: f32, F32, f32::from;
+    f16: f32, F16, widen_half;
+    bf16: f32, Bf16, |value: bf16| f32::from_bits(u32::from(value.to_bits()) << 16);
+    u8: f32, U8, f32::from;
+    i8: f32, I8, f32::from;
+}
+
+/// Unlike `f16::to_f32`, which asks the processor for its features at each value, this vectorises.
+#[inline(always)]
+fn widen_half(value: f16) -> f32 {
+    let (sign, size) = (u32::from(value.to_bits() & 0x8000) << 16, i32::from(value.to_bits() & 0x7fff));
+    let subnormal = (size as f32 * 2f32.powi(-24)).to_bits();
+    let bias = if size >= 0x7c00 { 255 - 31 } else { 127 - 15 };
+    f32::from_bits(sign | if size < 0x400 { subnormal } else { ((size << 13) + (bias << 23)) as u32 })
+}
+
+/// `f32` or `f64`: the types that passes compute in.
+pub trait Real: Number<Real = Self> + fearless_simd::SimdFloatElement + bytemuck::Pod {
+    /// Which of the two this is.
+    const PRECISION: Precision;
+    /// The nearest value of this type.
+    fn of(value: f64) -> Self;
+    /// Recovers a view, if it is dense and holds this type.
     fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>>;
     /// Erases the element type of a matrix.
     fn wrap(x: Array2<Self>) -> Values;
-    /// Recovers a matrix, converting it if it holds the other type.
+    /// Recovers a dense matrix, converting it if it is of another type or sparse.
     fn unwrap(x: Values) -> Array2<Self>;
 }
 
 macro_rules! real {
-    ($t:ty, $precision:ident, $same:ident, $other:ident) => {
+    ($t:ty, $precision:ident, $variant:ident) => {
         impl Real for $t {
             const PRECISION: Precision = Precision::$precision;
             #[inline(always)]
             fn of(value: f64) -> Self {
                 value as $t
             }
-            #[inline(always)]
-            fn f64(self) -> f64 {
-                self.into()
-            }
-            fn view(x: ArrayView2<'_, Self>) -> View<'_> {
-                View::$same(x)
-            }
             fn typed(x: View<'_>) -> Option<ArrayView2<'_, Self>> {
-                if let View::$same(x) = x { Some(x) } else { None }
+                if let View::$variant(x) = x { Some(x) } else { None }
             }
             fn wrap(x: Array2<Self>) -> Values {
-                Values::$same(x)
+                Values::$variant(x)
             }
             fn unwrap(x: Values) -> Array2<Self> {
-                match x {
-                    Values::$same(x) => x,
-                    Values::$other(x) => x.mapv(|v| v as $t),
+                if let Values::$variant(x) = x {
+                    return x;
                 }
-            }
-        }
-    };
-}
-real!(f32, Single, F32, F64);
-real!(f64, Double, F64, F32);
-
-/// A borrowed matrix of either element type, in any layout.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub enum View<'a> {
-    F32(ArrayView2<'a, f32>),
-    F64(ArrayView2<'a, f64>),
-}
-
-/// An owned matrix of either element type.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
-pub enum Values {
-    F32(Array2<f32>),
-    F64(Array2<f64>),
-}
-
-/// Evaluates one generic expression on whichever matrix a [`View`] holds.
-macro_rules! either {
-    ($view:expr, $x:ident => $body:expr) => {
-        match $view {
-            $crate::real::View::F32($x) => $body,
-            $crate::real::View::F64($x) => $body,
-        }
-    };
-}
-pub(crate) use either;
-
-impl<'a> View<'a> {
-    /// Rows and columns.
-    pub fn dim(&self) -> (usize, usize) {
-        either!(self, x => x.dim())
-    }
-
-    /// The element type.
-    pub fn precision(&self) -> Precision {
-        if matches!(self, Self::F32(_)) { Precision::Single } else { Precision::Double }
-    }
-
-    /// A block of consecutive rows.
-    pub fn rows(self, range: Range<usize>) -> View<'a> {
-        either!(self, x => Real::view(x.slice_move(s![range, ..])))
-    }
-
-    /// The same matrix under a shorter lifetime; `ArrayView2` does not shorten by itself.
-    pub fn reborrow(&self) -> View<'_> {
-        either!(self, x => Real::view(x.view()))
-    }
-
-    pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
-        either!(self, x => x[[row, column]].f64())
-    }
-
-    pub(crate) fn is_finite(&self) -> bool {
-        let blocks: Vec<_> = steps(0..self.dim().0, 1 + (1 << 18) / self.dim().1.max(1)).collect();
-        let is_finite = |rows| either!(self.rows(rows), x => all_finite(x));
-        blocks.into_par_iter().all(is_finite)
-    }
-
-    /// The first value that `is_bad`, in row order.
-    pub(crate) fn find(&self, is_bad: impl Fn(f64) -> bool + Sync) -> Option<(usize, usize)> {
-        let in_row = |row: usize| {
-            either!(self, x => x.row(row).iter().position(|v| is_bad(v.f64()))).map(|column| (row, column))
-        };
-        // Brief calls run outside any pool, and must not start rayon's global one.
-        match rayon::current_thread_index() {
-            Some(_) => (0..self.dim().0).into_par_iter().with_min_len(1024).find_map_first(in_row),
-            None => (0..self.dim().0).find_map(in_row),
-        }
-    }
-
-    /// Explains a non-finite result: the first non-finite input, else the largest one.
-    pub(crate) fn blame(&self, allow_nan: bool) -> Error {
-        if let Some((row, column)) = self.find(|v| v.is_infinite() || (v.is_nan() && !allow_nan)) {
-            return Error::NonFinite { row, column };
-        }
-        let largest = either!(self, x => x.fold_axis(Axis(0), 0.0, |m: &f64, v| m.max(v.f64().abs())));
-        let column = (0..largest.len()).max_by(|&a, &b| largest[a].total_cmp(&largest[b])).unwrap_or(0);
-        Error::Overflow { column }
-    }
-
-    /// A row-major copy of `count` rows, the `i`th being `row(i)`.
-    pub(crate) fn gather<T: Real>(
-        &self,
-        count: usize,
-        row: impl Fn(usize) -> usize + Sync,
-    ) -> Result<Array2<T>> {
-        let columns = self.dim().1;
-        let mut out = zeros::<T>(count, columns)?;
-        // A few rows at a time, so that a column-major source is read by cache line.
-        let step = 16;
-        let blocks = flat_mut(&mut out).par_chunks_mut(step * columns.max(1)).enumerate();
-        blocks.with_min_len(1 + 4096 / columns.max(1)).for_each(|(block, out)| {
-            for (i, out) in out.chunks_exact_mut(columns).enumerate() {
-                either!(self, x => {
-                    let line = x.row(row(block * step + i));
-                    match line.as_slice() {
-                        Some(line) => out.iter_mut().zip(line).for_each(|(o, v)| *o = T::of(v.f64())),
-                        None => out.iter_mut().zip(line).for_each(|(o, v)| *o = T::of(v.f64())),
-                    }
+                let ((rows, columns), mut out) = (x.view().dim(), Array2::zeros(x.view().dim()));
+                (0..rows).for_each(|row| {
+                    x.view().copy_row(row, &mut flat_mut(&mut out)[row * columns..][..columns])
                 });
+                out
             }
-        });
-        Ok(out)
-    }
-
-    /// [`View::gather`] into the given element type.
-    pub(crate) fn gather_as(
-        &self,
-        precision: Precision,
-        count: usize,
-        row: impl Fn(usize) -> usize + Sync,
-    ) -> Result<Values> {
-        Ok(match precision {
-            Precision::Single => Values::F32(self.gather(count, row)?),
-            Precision::Double => Values::F64(self.gather(count, row)?),
-        })
-    }
-}
-
-impl Values {
-    /// Borrows the matrix.
-    pub fn view(&self) -> View<'_> {
-        match self {
-            Self::F32(x) => View::F32(x.view()),
-            Self::F64(x) => View::F64(x.view()),
         }
-    }
-
-    /// Puts the rows of `other` below these.
-    pub(crate) fn append(&mut self, other: Values) -> Result<()> {
-        match self {
-            Self::F32(x) => x.append(Axis(0), f32::unwrap(other).view()),
-            Self::F64(x) => x.append(Axis(0), f64::unwrap(other).view()),
-        }
-        .map_err(|error| Error::Backend(format!("blocks of rows do not fit together: {error}")))
-    }
+    };
 }
+real!(f32, Single, F32);
+real!(f64, Double, F64);
 
 /// Without a branch, so that it vectorises.
-pub(crate) fn all_finite<T: Real, D: ndarray::Dimension>(values: ndarray::ArrayView<'_, T, D>) -> bool {
+pub(crate) fn all_finite<T: Number, D: ndarray::Dimension>(values: ndarray::ArrayView<'_, T, D>) -> bool {
     values.fold(true, |all, value| all & value.f64().is_finite())
 }
 
@@ -282,4 +177,22 @@ pub(crate) fn prefer_huge_pages<T>(_data: &mut [T]) {
 
 pub(crate) fn flat_mut<T>(x: &mut Array2<T>) -> &mut [T] {
     x.as_slice_mut().expect("matrices made here are row-major")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_half_widens_exactly() {
+        for bits in 0..=u16::MAX {
+            let (half, brain) = (f16::from_bits(bits), bf16::from_bits(bits));
+            for (found, expected) in [(half.f64(), half.to_f64()), (brain.f64(), brain.to_f64())] {
+                assert!(
+                    found.to_bits() == expected.to_bits() || (found.is_nan() && expected.is_nan()),
+                    "{bits:x}"
+                );
+            }
+        }
+    }
 }

@@ -9,7 +9,7 @@ use crate::backend::{Passes, RowData};
 use crate::data::{BlockVisitor, Data};
 use crate::device::{Device, Work};
 use crate::error::Result;
-use crate::real::Real;
+use crate::real::Number;
 
 /// A matrix uploaded once by [`Device::upload`], and accepted wherever X is. Each call brings its own labels,
 /// weights and folds. It borrows the host's rows too, so it also works, as a plain matrix, on any other device.
@@ -21,20 +21,19 @@ pub struct Resident<'a, T> {
 
 impl Device {
     /// Puts `x` on the GPU once, for any number of calls. Where the CPU will do the work, this only borrows `x`.
-    pub fn upload<'a, T: Real>(&self, x: &'a ArrayRef2<T>) -> Result<Resident<'a, T>> {
+    pub fn upload<'a, T: Number>(&self, x: &'a ArrayRef2<T>) -> Result<Resident<'a, T>> {
         Ok(Resident { x, matrix: self.upload_view(T::view(x.view()))? })
     }
 }
 
-impl<T: Real> Data for Resident<'_, T> {
-    type Element = T;
+impl<T: Number> Data for Resident<'_, T> {
+    type Element = T::Real;
 
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> Result<Passes<'a>> {
-        let passes = device.prepare_resident(T::view(self.x.view()), rows, work, self.matrix.as_ref())?;
-        Ok(passes.stored_as(T::PRECISION))
+        device.prepare_resident(T::view(self.x.view()), rows, work, self.matrix.as_ref())
     }
 
-    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
+    fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T::Real>) -> Result<()> {
         self.x.for_each_block(device, visit)
     }
 

@@ -10,7 +10,8 @@ use crate::backend::{Affine, Moments, Passes, Report, RowData, Weighting};
 use crate::data::Data;
 use crate::device::{Device, Work};
 use crate::error::{Error, Result, check_stored, expect_count};
-use crate::real::{Precision, Real, zeros};
+use crate::real::{Number, Precision, Real, zeros};
+use crate::sparse::Sparse;
 use crate::spread::{divisor, is_constant, rounding};
 
 /// Rounding errors above this would show beside standardised columns.
@@ -160,6 +161,26 @@ impl FittedScaler {
         map_columns(device, x, &self.shift(), &inverse, |v, shift, inverse| (v - shift) * inverse)
     }
 
+    /// Divides the values of `x` by the [scale](Self::scale). The scaler must not centre, which would fill the rows.
+    pub fn transform_sparse<T: Real>(&self, x: &Sparse<'_, T>) -> Result<Sparse<'static, T>> {
+        self.scale_sparse(x, &Vec::from_iter(self.scale().into_iter().map(f64::recip)))
+    }
+
+    /// The inverse of [`FittedScaler::transform_sparse`].
+    pub fn inverse_transform_sparse<T: Real>(&self, z: &Sparse<'_, T>) -> Result<Sparse<'static, T>> {
+        self.scale_sparse(z, &self.scale())
+    }
+
+    fn scale_sparse<T: Real>(&self, x: &Sparse<'_, T>, factors: &[f64]) -> Result<Sparse<'static, T>> {
+        expect_count("columns of X", factors.len(), x.dim().1)?;
+        if self.settings.with_mean {
+            return Err(Error::parameter("with_mean", true, "centred rows are not sparse"));
+        }
+        let out = x.map(|column, value| value * factors[column])?;
+        let has_infinity = (0..x.dim().0).any(|row| out.row(row).any(|entry| entry.1.f64().is_infinite()));
+        if has_infinity { Err(x.view().blame(true)) } else { Ok(out) }
+    }
+
     /// Takes standardised rows back to the original units.
     pub fn inverse_transform<D: Data + ?Sized>(&self, device: &Device, z: &D) -> Result<Array2<D::Element>> {
         map_columns(device, z, &self.shift(), &self.scale(), |v, shift, scale| v * scale + shift)
@@ -210,7 +231,7 @@ fn map_columns<D: Data + ?Sized>(
             if columns.fill(block, out.view_mut()) {
                 return Ok(());
             }
-            let infinite = |x: ArrayView2<'_, D::Element>| Real::view(x).find(f64::is_infinite);
+            let infinite = |x: ArrayView2<'_, D::Element>| Number::view(x).find(&f64::is_infinite);
             Err(match infinite(block) {
                 Some((row, column)) => Error::NonFinite { row: rows.start + row, column },
                 None => Error::Overflow { column: infinite(out.view()).map_or(0, |at| at.1) },

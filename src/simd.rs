@@ -72,3 +72,19 @@ impl SimdLevel {
 fn vector_bytes<S: Simd>(_: S) -> usize {
     size_of::<<f32 as SimdFloatElement>::Native<S>>()
 }
+
+/// Asks for the cache line at an address, which is never read and so may be anything.
+#[inline(always)]
+pub(crate) fn prefetch(_address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch cannot fault.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
+    }
+}

@@ -9,9 +9,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from . import _dask
-from ._file import RowFile
 from ._native import Model
-from ._rows import validated
+from ._rows import native, validated
 from ._settings import Array, DeviceName, Place, place
 from ._sklearn import StrOptions
 
@@ -86,13 +85,13 @@ class Estimator:
         compute = partial(_compute, model, method, self.device, getattr(self, "n_jobs", None), classes)
         if _dask.is_dask(x):
             return _dask.lazily(x, compute)
-        return compute(x._file if isinstance(x, RowFile) else x)
+        return compute(x)
 
 
 def _compute(
     model: Model, method: str, device: str, n_jobs: int | None, classes: Array | None, x: Any
 ) -> Array:
-    result = model.apply(method, x, place(device, n_jobs))
+    result = model.apply(method, native(x), place(device, n_jobs))
     if classes is not None:
         return classes.take(result)
     return result[:, 0] if method == "decision_function" and result.shape[1] == 1 else result

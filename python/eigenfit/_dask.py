@@ -14,6 +14,7 @@ import numpy as np
 
 from . import _labels, _native
 from ._settings import Array, Place, Rows, place
+from ._storage import for_native, is_narrow, is_sparse
 
 
 def is_dask(value: Any) -> bool:
@@ -39,17 +40,37 @@ def _as_array(frame: Any) -> Any:
     return frame.to_dask_array()
 
 
+def new_name() -> str:
+    return f"eigenfit-{uuid4().hex}"
+
+
+def _is_single(dtype: Any) -> bool:
+    return dtype == np.float32 or is_narrow(dtype)
+
+
+def _length(block: Any) -> int:
+    return block.shape[0]
+
+
+def _stored(block: Any) -> int:
+    return block.nnz if is_sparse(block) else block.size
+
+
+def _same(block: Any) -> Any:
+    return block if is_sparse(block) else np.asarray(block)
+
+
 def as_matrix(X: Any) -> Any:
-    """A lazy float array whose blocks hold whole rows."""
+    """A lazy array whose blocks hold whole rows."""
     dtypes = list(X.dtypes) if hasattr(X, "columns") else [X.dtype]
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array, got {X.ndim}D array instead.")
     for column, dtype in enumerate(dtypes):
-        if dtype.kind not in "biuf":
+        if dtype.kind not in "biuf" and not is_narrow(dtype):
             where = f"column {X.columns[column]!r}" if hasattr(X, "columns") else "X"
             raise ValueError(f"{where} has dtype {dtype}; only real numbers are supported")
-    dtype = np.float32 if all(dtype in (np.float32, np.float16) for dtype in dtypes) else np.float64
-    X = X.astype(dtype)
+    if hasattr(X, "columns") or not is_narrow(X.dtype):
+        X = X.astype(np.float32 if all(map(_is_single, dtypes)) else np.float64)
     X = _as_array(X) if hasattr(X, "columns") else X
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
@@ -90,8 +111,8 @@ def pinned(array: Any) -> Any:
     """`array` with blocks of known length, kept on the workers if there is a cluster."""
     array = _persisted(array)
     if np.isnan(array.shape[0]):
-        chunks = (_of_each_block(len, array), *array.chunks[1:])
-        array = _persisted(array.map_blocks(np.asarray, chunks=chunks, dtype=array.dtype))
+        chunks = (_of_each_block(_length, array), *array.chunks[1:])
+        array = _persisted(array.map_blocks(_same, chunks=chunks, dtype=array.dtype, meta=_same(array._meta)))
     return array
 
 
@@ -136,7 +157,7 @@ def _run(request: bytes, shared: tuple[Any, ...], starts: Sequence[int], *blocks
         labels, weights, groups = (
             None if side is None else np.require(side, None, ["C", "A"]) for side in sides
         )
-        rows = Rows(np.require(x, None, "A"), labels, class_names, weights, groups, n_groups, start)
+        rows = Rows(for_native(x), labels, class_names, weights, groups, n_groups, start)
         answers.append(_native.run_pass(rows, place(device, n_jobs), request))
     return answers
 
@@ -150,7 +171,10 @@ class Partitions:
         x, self._client = rows.x, _client()
         sides: tuple[Any, ...] = (rows.labels, rows.weights, rows.groups)
         self.shape = (int(x.shape[0]), int(x.shape[1]))
-        self.single = bool(x.dtype == np.float32)
+        self.single = bool(_is_single(x.dtype))
+        self.density = None
+        if is_sparse(x._meta):
+            self.density = max(sum(_of_each_block(_stored, x)), self.shape[0]) / self.shape[0] / self.shape[1]
         device = os.environ.get("EIGENFIT_DEVICE") or "auto" if where.name == "auto" else where.name
         # The solver must know the arithmetic beforehand, so a worker's own settings may not narrow float64.
         device = "cpu" if device == "auto" and not self.single else device
@@ -214,9 +238,7 @@ class Partitions:
     def _submit(self, request: bytes, share: list[int]) -> Any:
         starts = [self._parts[i][0] for i in share]
         blocks = [block for i in share for block in self._parts[i][1]]
-        return self._client.submit(
-            _run, request, self._shared, starts, *blocks, key=f"eigenfit-{uuid4().hex}"
-        )
+        return self._client.submit(_run, request, self._shared, starts, *blocks, key=new_name())
 
 
 def lazily(x: Any, compute: Callable[[Array], Array]) -> Any:
@@ -224,11 +246,11 @@ def lazily(x: Any, compute: Callable[[Array], Array]) -> Any:
     # The shape and type of a result are those of any other row's.
     empty = compute(np.zeros((1, x.shape[1]), x.dtype))[:0]
     layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (x.chunks[0], empty.shape[1:])}
-    return x.map_blocks(_on_block, compute, empty=empty, meta=empty, name=f"eigenfit-{uuid4().hex}", **layout)
+    return x.map_blocks(_on_block, compute, empty=empty, meta=empty, name=new_name(), **layout)
 
 
 def _on_block(block: Array, compute: Callable[[Array], Array], empty: Array, block_id: Any) -> Array:
     try:
-        return compute(np.require(block, None, "A")) if len(block) else empty
+        return compute(block) if block.shape[0] else empty
     except ValueError as error:
         raise ValueError(f"in block {block_id[0]}: {error}") from None

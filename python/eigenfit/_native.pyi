@@ -15,6 +15,7 @@ from ._settings import (
     ScalerSettings,
     SearchSettings,
 )
+from ._storage import Compressed, Halves
 
 __all__ = [
     "ClassError",
@@ -107,7 +108,11 @@ class Model:
     def holds(self, given: list[_Floats]) -> bool: ...
     def steps(self) -> list[Model]: ...
     def attributes(self) -> dict[str, Any]: ...
-    def apply(self, method: str, x: NDArray[Any] | File, place: Place) -> NDArray[Any]: ...
+    def apply(
+        self, method: str, x: NDArray[Any] | Halves | Compressed | File, place: Place
+    ) -> NDArray[Any]: ...
+    def rescale(self, x: Compressed, inverse: bool) -> list[NDArray[Any]]:
+        """A scaler's transform of sparse rows, or its inverse, as values, indices and row pointer."""
     @property
     def columns(self) -> list[str] | None: ...
     @property

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn import decomposition
+from sklearn.utils import gen_batches
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
 from . import _native
@@ -17,6 +18,8 @@ from ._native import Model, Summary
 from ._rows import Data, as_matrix, is_in_memory, validated
 from ._settings import Array, DeviceName, PcaSettings
 from ._sklearn import StrOptions, validating
+from ._storage import is_sparse
+from ._tensors import on_host
 
 
 class PCA(Estimator, decomposition.PCA):
@@ -189,9 +192,12 @@ class PCA(Estimator, decomposition.PCA):
         gaussian = self._gaussian()
         if not is_in_memory(X):
             raise ValueError("score and score_samples need X in memory")
-        x = validated(self, X, reset=False)
-        assert_all_finite(x, input_name="X")
-        return gaussian.log_density(x)
+        x, densities = validated(self, on_host(X), reset=False), []
+        for rows in gen_batches(x.shape[0], 1 + (1 << 22) // x.shape[1]):
+            block = (x[rows].toarray() if is_sparse(x) else x[rows]).astype(np.float64, copy=False)
+            assert_all_finite(block, input_name="X")
+            densities.append(gaussian.log_density(block))
+        return np.concatenate(densities)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of the rows."""

@@ -14,52 +14,62 @@ from sklearn.utils.validation import check_array, validate_data
 from . import _dask, _labels
 from ._file import RowFile
 from ._settings import Array, Place, Rows, cores
+from ._storage import FLOATS, as_csr, for_native, is_narrow, is_sparse
 from ._tensors import on_host
-
-DENSE_LIMIT = 2 << 30
-"""Sparse input is made dense up to this many bytes."""
-
-_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 def _is_ready(X: Any) -> bool:
-    return (
-        type(X) in (np.ndarray, np.memmap)
-        and X.ndim == 2
-        and X.dtype in _FLOATS
-        and X.size
-        and X.flags.aligned
-    )
+    if type(X) in (np.ndarray, np.memmap):
+        return X.ndim == 2 and X.size and (X.dtype in FLOATS or is_narrow(X.dtype))
+    return sparse.issparse(X) and X.format == "csr" and X.ndim == 2 and X.dtype in FLOATS and 0 not in X.shape
 
 
-def _converted(estimator: Any, X: Any) -> Array:
-    X = on_host(X)
+def _converted(estimator: Any, X: Any) -> Any:
+    X = on_host(X, keep_bfloat16=True)
+    is_frame = hasattr(X, "columns") and hasattr(X, "dtypes")
+    dtypes = list(X.dtypes) if is_frame else [getattr(X, "dtype", None)]
+    if is_frame and any(hasattr(dtype, "fill_value") for dtype in dtypes):
+        X = _of_sparse_frame(X)
+    X = as_csr(X) if is_sparse(X) else X
     if _is_ready(X):
         return X
-    dtypes = list(X.dtypes) if hasattr(X, "columns") and hasattr(X, "dtypes") else [getattr(X, "dtype", None)]
-    is_narrow = all(str(dtype).lower() in ("float32", "float16", "bfloat16") for dtype in dtypes)
-    if is_narrow and isinstance(X, np.ndarray):
-        X = X.astype(np.float32, copy=False)
-    if sparse.issparse(X):
-        dtype = X.dtype if X.dtype in _FLOATS or X.dtype.kind == "c" else _FLOATS[0]
-        size = np.prod(X.shape, dtype=float) * dtype.itemsize
-        if size > DENSE_LIMIT:
-            raise ValueError(
-                f"Sparse X of shape {X.shape} would take {size / 2**30:.1f} GiB when dense, and eigenfit "
-                f"makes it dense only up to {DENSE_LIMIT >> 30} GiB. Use scikit-learn's estimator for it."
-            )
-        X = X.astype(dtype, copy=False).toarray()
+    narrow = ("float32", "float16", "bfloat16", "uint8", "int8")
+    wanted = FLOATS[::-1] if all(str(dtype).lower() in narrow for dtype in dtypes) else FLOATS
     with config_context(array_api_dispatch=False):
-        wanted = _FLOATS[::-1] if is_narrow else _FLOATS
-        X = check_array(X, dtype=wanted, ensure_all_finite=False, estimator=estimator, input_name="X")
-    return np.require(X, requirements="A")
+        return check_array(
+            X, accept_sparse="csr", dtype=wanted, ensure_all_finite=False, estimator=estimator, input_name="X"
+        )
+
+
+def _of_sparse_frame(frame: Any) -> Any:
+    """A pandas frame that has sparse columns. A column that does not leave out zeros is stored in full."""
+    rows, values = [], []
+    for name, column in frame.items():
+        array = column.array
+        if getattr(array, "fill_value", None) == 0:
+            rows.append(array.sp_index.indices)
+            values.append(array.sp_values)
+        elif hasattr(array, "fill_value") and array.npoints < len(array) and array.isna().any():
+            raise ValueError(
+                f"the sparse column {name!r} leaves out NaN, not 0. If zeros are meant, use X.fillna(0)"
+            )
+        else:
+            rows.append(np.arange(len(array), dtype=np.int32))
+            values.append(np.asarray(array, None if column.dtype in FLOATS else np.float64))
+    starts = np.cumsum([0, *map(len, rows)])
+    return sparse.csc_array((np.concatenate(values), np.concatenate(rows), starts), shape=frame.shape)
 
 
 def as_matrix(estimator: Any, X: Any) -> Any:
-    """X as a float array, a `RowFile` or a Dask array of whole rows. It is copied only if it must be."""
+    """X as an array, compressed rows, a `RowFile` or a Dask array. It is copied only if it must be."""
     if _is_ready(X) or isinstance(X, RowFile):
         return X
     return _dask.as_matrix(X) if _dask.is_dask(X) else _converted(estimator, X)
+
+
+def native(x: Any) -> Any:
+    """What `as_matrix` gives, unless it is a Dask array, as the native module takes it."""
+    return x._file if isinstance(x, RowFile) else for_native(x)
 
 
 def is_in_memory(X: Any) -> bool:
@@ -167,7 +177,7 @@ class Data:
         return self._place._replace(name="cpu", threads=(self._place.threads or cores()) + 1)
 
     def rows(self, groups: Array | None = None, n_groups: int = 0) -> Rows:
-        x = self.x._file if isinstance(self.x, RowFile) else self.x
+        x = self.x if self.spread else native(self.x)
         rows = Rows(x, self.labels, _labels.names(self.classes), self.weights, groups, n_groups)
         return (
             Rows(_dask.Partitions(rows, self._place), class_names=rows.class_names) if self.spread else rows

@@ -1,17 +1,24 @@
 """Standardisation."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn import preprocessing
 
-from . import _native
+from . import _dask, _native
 from ._base import DEVICE, Estimator, fitting, floats
 from ._native import Model
 from ._rows import Data, as_matrix, validated
 from ._settings import Array, DeviceName, ScalerSettings
 from ._sklearn import validating
+from ._storage import as_csr, for_native, is_sparse
+
+
+def _rescaled(model: Model, inverse: bool, x: Any) -> Any:
+    x = as_csr(x)
+    values, indices, starts = model.rescale(for_native(x), inverse)
+    return type(x)((values, indices, starts.astype(x.indptr.dtype)), shape=x.shape)
 
 
 class StandardScaler(Estimator, preprocessing.StandardScaler):
@@ -64,16 +71,22 @@ class StandardScaler(Estimator, preprocessing.StandardScaler):
         return self
 
     def transform(self, X: Any, copy: bool | None = None) -> Any:
-        """Standardises X. The result is always new, and has X's float type."""
-        if sparse.issparse(X) and not self.with_mean:
-            return super().transform(X, copy=True)
-        return self._apply("transform", X)
+        """Standardises X. The result is always new, and has X's float type.
+
+        It is sparse if X is, unless the scaler centres.
+        """
+        return self._scaled(self._current(), validated(self, X, reset=False), "transform")
 
     def inverse_transform(self, X: Any, copy: bool | None = None) -> Any:
         """Takes standardised rows back to the original units."""
-        if sparse.issparse(X) and not self.with_mean:
-            return super().inverse_transform(X, copy=True)
-        return self._run(self._current(), "inverse_transform", as_matrix(self, X))
+        return self._scaled(self._current(), as_matrix(self, X), "inverse_transform")
+
+    def _scaled(self, model: Model, x: Any, method: str) -> Any:
+        is_spread = _dask.is_dask(x)
+        if self.with_mean or not is_sparse(x._meta if is_spread else x):
+            return self._run(model, method, x)
+        rescale = partial(_rescaled, model, method == "inverse_transform")
+        return x.map_blocks(rescale, meta=as_csr(x._meta), name=_dask.new_name()) if is_spread else rescale(x)
 
     def _set_attributes(self, found: dict[str, Any]) -> None:
         weight = found["weight"]

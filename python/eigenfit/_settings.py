@@ -55,7 +55,7 @@ def _printer(title: str) -> Report:
 
 class Rows(NamedTuple):
     x: Any
-    """A float matrix, a native `File` or `Partitions`."""
+    """What `for_native` gives, a native `File` or `Partitions`."""
     labels: Array | None = None
     class_names: Sequence[str] = ()
     weights: Array | None = None

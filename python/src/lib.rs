@@ -9,6 +9,7 @@ mod model;
 mod remote;
 mod rows;
 mod settings;
+mod sparse;
 mod statistics;
 mod synthetic;
 

@@ -19,6 +19,7 @@ use crate::error::raise;
 use crate::file::PlainLabel;
 use crate::rows::{Matrix, either, to_numpy};
 use crate::settings::{Place, ScalerSettings};
+use crate::sparse::{Checked, Compressed, to_parts};
 
 type Vector<'py> = PyReadonlyArray1<'py, f64>;
 
@@ -295,7 +296,7 @@ impl Model {
         x: Matrix<'py>,
         place: Place,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let x = x.borrow(RowData::default());
+        let x = x.borrow(RowData::default())?;
         let compute = |device: &Device| either!(&x, x => self.compute(method, device, x));
         let output = match x.is_in_memory() {
             true => brief(py, &place, compute),
@@ -304,6 +305,28 @@ impl Model {
         Ok(match output? {
             Output::Values(values) => to_numpy(py, values),
             Output::Indices(indices) => indices.into_pyarray(py).into_any(),
+        })
+    }
+
+    /// A scaler's transform of sparse rows, or its inverse.
+    fn rescale<'py>(
+        &self,
+        py: Python<'py>,
+        x: Compressed<'py>,
+        inverse: bool,
+    ) -> PyResult<[Bound<'py, PyAny>; 3]> {
+        let Kind::Scaler(scaler) = &self.0.model else { return Err(raise(self.lacks("sparse transform"))) };
+        fn apply<T: Real>(
+            scaler: &FittedScaler,
+            x: Sparse<'_, T>,
+            inverse: bool,
+        ) -> PyResult<Sparse<'static, T>> {
+            if inverse { scaler.inverse_transform_sparse(&x) } else { scaler.transform_sparse(&x) }
+                .map_err(raise)
+        }
+        Ok(match x.borrow()? {
+            Checked::F32(x) => to_parts(py, py.detach(|| apply(scaler, x, inverse))?),
+            Checked::F64(x) => to_parts(py, py.detach(|| apply(scaler, x, inverse))?),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use eigenfit::backend::{Backend, Census, Info, Pass, Reply, Report, Request};
+use eigenfit::backend::{Backend, Census, Info, Pass, Rates, Reply, Report, Request};
 use eigenfit::{Error, Precision, Result, Work};
 use ndarray::array;
 use pyo3::prelude::*;
@@ -26,6 +26,8 @@ pub struct Partitions {
     pub single: bool,
     /// Whether passes compute in `f32` whatever the values are.
     on_gpu: bool,
+    /// The share of the values that are stored, if the blocks are sparse.
+    density: Option<f64>,
     /// Whether the rows have no labels, weights or groups.
     bare: bool,
     #[pyo3(from_py_with = shared)]
@@ -89,6 +91,10 @@ impl Backend for Remote<'_> {
             device: Vec::from_iter(BTreeSet::from_iter(places.iter().map(|place| &*place.0))).join(", "),
             moved_to_cpu: places.iter().find_map(|place| place.1.clone()),
         }
+    }
+
+    fn rates(&self) -> Rates {
+        self.partitions.density.map_or(Rates::HOST, |density| Rates::HOST.sparse(density))
     }
 
     fn run(&self, request: &Request) -> Result<Reply> {

@@ -2,8 +2,7 @@
 
 use eigenfit::backend::{Passes, RowData};
 use eigenfit::source::{RowFile, Streamed};
-use eigenfit::{BlockVisitor, Data, Device, Label, Real, Result, Values, Work};
-use ndarray::ArrayView2;
+use eigenfit::{BlockVisitor, Data, Device, Label, Real, Result, Sparse, Values, View, Work};
 use numpy::{Element, IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
@@ -11,13 +10,38 @@ use crate::call::{Caller, brief};
 use crate::file::{File, Opened};
 use crate::remote::{Partitions, Remote};
 use crate::settings::Place;
+use crate::sparse::{Checked, Compressed};
 
 #[derive(FromPyObject)]
 pub enum Matrix<'py> {
     F64(PyReadonlyArray2<'py, f64>),
     F32(PyReadonlyArray2<'py, f32>),
+    U8(PyReadonlyArray2<'py, u8>),
+    I8(PyReadonlyArray2<'py, i8>),
     File(Bound<'py, File>),
+    Halves(Halves<'py>),
+    Compressed(Compressed<'py>),
     Partitions(Partitions),
+}
+
+/// `Halves` of `_storage.py`.
+#[derive(FromPyObject)]
+pub struct Halves<'py> {
+    bits: PyReadonlyArray2<'py, u16>,
+    is_brain: bool,
+}
+
+impl Halves<'_> {
+    fn view(&self) -> View<'_> {
+        let bits = self.bits.as_array().raw_view();
+        // SAFETY: both types are a transparent `u16`, and the array stays borrowed for as long as `self` is.
+        unsafe {
+            match self.is_brain {
+                true => View::Bf16(bits.cast().deref_into_view()),
+                false => View::F16(bits.cast().deref_into_view()),
+            }
+        }
+    }
 }
 
 /// `Rows` of `_rows.py`.
@@ -32,14 +56,15 @@ pub struct Rows<'py> {
     first_row: usize,
 }
 
-enum Source<'a, T> {
-    Array(ArrayView2<'a, T>),
+enum Source<'a, T: Real> {
+    Array(View<'a>),
+    Sparse(Sparse<'a, T>),
     File(&'a Streamed<RowFile, T>),
     Remote(&'a Partitions, Option<Caller>),
 }
 
 /// Rows that bring their own [`RowData`].
-pub struct Input<'a, T> {
+pub struct Input<'a, T: Real> {
     source: Source<'a, T>,
     data: RowData<'a>,
 }
@@ -63,30 +88,38 @@ pub(crate) use either;
 
 impl Matrix<'_> {
     /// What a thread without the GIL may read.
-    pub fn borrow<'a>(&'a self, data: RowData<'a>) -> Either<'a> {
-        match self {
-            Self::F32(x) => Either::F32(Input { source: Source::Array(x.as_array()), data }),
-            Self::F64(x) => Either::F64(Input { source: Source::Array(x.as_array()), data }),
+    pub fn borrow<'a>(&'a self, data: RowData<'a>) -> PyResult<Either<'a>> {
+        let single = |x| Either::F32(Input { source: Source::Array(x), data });
+        Ok(match self {
+            Self::F64(x) => Either::F64(Input { source: Source::Array(View::F64(x.as_array())), data }),
+            Self::F32(x) => single(View::F32(x.as_array())),
+            Self::U8(x) => single(View::U8(x.as_array())),
+            Self::I8(x) => single(View::I8(x.as_array())),
+            Self::Halves(x) => single(x.view()),
+            Self::Compressed(x) => match x.borrow()? {
+                Checked::F32(x) => Either::F32(Input { source: Source::Sparse(x), data }),
+                Checked::F64(x) => Either::F64(Input { source: Source::Sparse(x), data }),
+            },
             Self::File(file) => match &file.get().0 {
                 Opened::F32(x) => Either::F32(Input { source: Source::File(x), data }),
                 Opened::F64(x) => Either::F64(Input { source: Source::File(x), data }),
             },
             Self::Partitions(x) if x.single => Either::F32(Input { source: Source::Remote(x, None), data }),
             Self::Partitions(x) => Either::F64(Input { source: Source::Remote(x, None), data }),
-        }
+        })
     }
 }
 
 impl Rows<'_> {
     pub fn borrow(&self) -> PyResult<Either<'_>> {
-        Ok(self.x.borrow(RowData {
+        self.x.borrow(RowData {
             labels: self.labels.as_ref().map(|labels| labels.as_slice()).transpose()?,
             n_classes: self.class_names.len(),
             weights: self.weights.as_ref().map(|weights| weights.as_slice()).transpose()?,
             groups: self.groups.as_ref().map(|groups| groups.as_slice()).transpose()?,
             n_groups: self.n_groups,
             first_row: self.first_row,
-        }))
+        })
     }
 }
 
@@ -100,7 +133,7 @@ impl Either<'_> {
     }
 
     pub fn is_in_memory(&self) -> bool {
-        either!(self, x => matches!(x.source, Source::Array(_)))
+        either!(self, x => matches!(x.source, Source::Array(_) | Source::Sparse(_)))
     }
 
     pub fn columns(&self) -> usize {
@@ -118,6 +151,7 @@ impl<T: Real> Data for Input<'_, T> {
     fn passes<'a>(&'a self, device: &Device, _: RowData<'a>, work: Work) -> Result<Passes<'a>> {
         match &self.source {
             Source::Array(x) => x.passes(device, self.data, work),
+            Source::Sparse(x) => x.passes(device, self.data, work),
             Source::File(x) => x.passes(device, self.data, work),
             Source::Remote(x, caller) => Ok(device.attach(Remote::new(x, caller.as_ref())?)),
         }
@@ -126,6 +160,7 @@ impl<T: Real> Data for Input<'_, T> {
     fn size(&self) -> (usize, usize) {
         match &self.source {
             Source::Array(x) => x.dim(),
+            Source::Sparse(x) => x.dim(),
             Source::File(x) => x.size(),
             Source::Remote(x, _) => x.shape,
         }
@@ -133,7 +168,8 @@ impl<T: Real> Data for Input<'_, T> {
 
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
         match &self.source {
-            Source::Array(x) => x.for_each_block(device, visit),
+            Source::Array(x) => x.blocks(device, visit),
+            Source::Sparse(x) => x.for_each_block(device, visit),
             Source::File(x) => x.for_each_block(device, visit),
             Source::Remote(..) => Err(Remote::misuse()),
         }
@@ -144,7 +180,7 @@ impl<T: Real> Data for Input<'_, T> {
 pub fn to_numpy(py: Python<'_>, values: Values) -> Bound<'_, PyAny> {
     match values {
         Values::F32(x) => x.into_pyarray(py).into_any(),
-        Values::F64(x) => x.into_pyarray(py).into_any(),
+        other => f64::unwrap(other).into_pyarray(py).into_any(),
     }
 }
 

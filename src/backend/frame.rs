@@ -2,6 +2,7 @@
 //!
 //! Kernels see u = (x − shift)·scale. The shift is a median, so it is a stored value that outliers cannot move, and
 //! products of u do not cancel. The scale is a power of two, so it is exact, and squares of u stay in range.
+//! Sparse rows have a shift only in the columns that need one, and no scale.
 
 use ndarray::{Array2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
@@ -9,7 +10,10 @@ use rayon::prelude::*;
 use super::probes::{Line, describe_columns};
 use super::reply::{Gradient, Moments, Scatter};
 use super::rows::{RowData, uniform};
-use crate::real::View;
+use crate::real::flat_mut;
+use crate::sparse::Shifts;
+use crate::vector::for_each_run;
+use crate::view::View;
 
 /// The median of this many rows lies within about a quarter of a deviation of the centre.
 const PROBES: usize = 31;
@@ -57,6 +61,11 @@ impl Frame {
     pub fn of(x: View<'_>, data: &RowData<'_>) -> Self {
         let ((rows, columns), limit) = (x.dim(), x.precision().pick(120, 500));
         let probes = probe_rows(rows, data.weights);
+        if let View::Sparse(x) = x {
+            let mut shift = vec![0.0; columns];
+            Shifts::medians(x, &probes).into_iter().for_each(|(column, median)| shift[column] = median);
+            return Self { shift, scale: vec![1.0; columns], weight_unit: 1.0 }.weighted_as(data, &probes);
+        }
         let column = |first: usize, lines: &[Line], lane: usize| {
             let Some(last) = lines.iter().rposition(|line| line[lane].is_finite()) else {
                 // Mostly missing: any stored value is nearer the centre than 0 is.
@@ -67,8 +76,8 @@ impl Frame {
             let spreads = [at(3) - at(1), at(2).abs(), at(4) - at(0)];
             (at(2), 1.0 / power_of_two(spreads.into_iter().find(|&s| s > 0.0).unwrap_or(1.0), limit))
         };
-        let some = |first, lines: &mut [Line]| std::array::from_fn(|lane| column(first, lines, lane));
-        let (shift, scale) = describe_columns(x, &probes, some).into_iter().unzip();
+        let some = |first: usize, lines: &mut [Line]| std::array::from_fn(|lane| column(first, lines, lane));
+        let (shift, scale) = describe_columns(x, &probes, &some).into_iter().unzip();
         Self { shift, scale, weight_unit: 1.0 }.weighted_as(data, &probes)
     }
 
@@ -76,6 +85,11 @@ impl Frame {
     pub fn weighted_as(self, data: &RowData<'_>, probes: &[usize]) -> Self {
         let typical = probes.iter().map(|&row| data.weight(row)).fold(0.0, f64::max);
         Self { weight_unit: if typical > 0.0 { power_of_two(typical, 1000) } else { 1.0 }, ..self }
+    }
+
+    /// The shift, as sparse rows take it.
+    pub fn shifts(&self) -> Shifts {
+        Shifts::new(self.shift.len(), self.shift.iter().copied().enumerate())
     }
 
     /// From Σ s, Σ s·u and Σ s·u² of each column.
@@ -97,7 +111,7 @@ impl Frame {
         let mean: Vec<f64> =
             sums[..p].iter().map(|sum| if weight > 0.0 { sum / weight } else { 0.0 }).collect();
         let unscale: Vec<f64> = self.scale.iter().map(|scale| 1.0 / scale).collect();
-        let flat = crate::real::flat_mut(&mut matrix);
+        let flat = flat_mut(&mut matrix);
         flat.par_chunks_mut(p).enumerate().with_min_len(256).for_each(|(i, row)| {
             let factor = unscale[i] * self.weight_unit;
             for j in 0..=i {
@@ -112,11 +126,11 @@ impl Frame {
 
     /// From sums of residual × (x − shift) to those about `origin`.
     pub fn gradient(&self, mut sums: Gradient, origin: &[f64]) -> Gradient {
-        for (mut row, &residual) in sums.coef.rows_mut().into_iter().zip(&sums.bias) {
+        for_each_run(flat_mut(&mut sums.coef), origin.len(), |output, row| {
             for ((v, shift), origin) in row.iter_mut().zip(&self.shift).zip(origin) {
-                *v = (*v + residual * (shift - origin)) * self.weight_unit;
+                *v = (*v + sums.bias[output] * (shift - origin)) * self.weight_unit;
             }
-        }
+        });
         sums.loss.iter_mut().chain(&mut sums.bias).for_each(|v| *v *= self.weight_unit);
         sums
     }

@@ -12,7 +12,8 @@ use super::gpu::{Context, Feed, Gpu, Matrix, Region, Settings};
 use super::*;
 use crate::error::Error;
 use crate::parts::steps;
-use crate::real::{Real, View, zeros};
+use crate::real::{Real, zeros};
+use crate::view::View;
 
 /// Rows fetched from a buffer at a time. Their list must fit the least memory budget.
 const FETCHED_ROWS: usize = 1 << 14;
@@ -255,23 +256,38 @@ impl Backend for Hybrid<'_> {
             return Ok(Reply::Census(self.gpu.data().get().census(self.gpu.dim().0)));
         }
         let allows_nan = matches!(request.pass, Pass::Moments { skip_nan: true, .. });
-        match self.attempt(allows_nan, || if request.precise { Ok(None) } else { self.on_gpu(request) })? {
+        match self
+            .attempt(allows_nan, || if self.needs_host(request) { Ok(None) } else { self.on_gpu(request) })?
+        {
             Some(reply) => Ok(reply),
             None => self.twin()?.run(request),
         }
     }
 
     fn rates(&self) -> Rates {
-        if self.call.moved.get().is_some() {
-            Rates::HOST
-        } else {
-            Rates { rough_outputs: self.gpu.rough_outputs(), ..self.call.rates }
-        }
+        let rates = match self.call.moved.get() {
+            Some(_) => Rates::HOST,
+            None => Rates { rough_outputs: self.gpu.rough_outputs(), ..self.call.rates },
+        };
+        self.gpu.sparse().map_or(rates, |x| rates.of(View::Sparse(x)))
+    }
+
+    fn needs_host(&self, request @ Request { pass, view, .. }: &Request) -> bool {
+        let is_taken = self.gpu.sparse().is_none()
+            || match (pass, view) {
+                (Pass::Project(map), Some(view)) => self.gpu.maps(&map.after(view)),
+                (Pass::Project(map), None) => self.gpu.maps(map),
+                (_, Some(view)) => self.gpu.takes(view),
+                (Pass::Gradient(batch) | Pass::Evaluate { batch, .. }, None) => self.gpu.takes(&batch.map),
+                _ => true,
+            };
+        !is_taken || request.needs_host(self.gpu.sparse().is_some())
     }
 
     fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Option<Values>> {
         // Probabilities in `f64` reach far below the least `f32`.
-        if self.call.stored == Precision::Double && prediction != Prediction::Classes {
+        if (self.call.stored == Precision::Double && prediction != Prediction::Classes) || !self.gpu.maps(map)
+        {
             return Ok(None);
         }
         self.attempt(false, || match self.project(map, Some(prediction)) {

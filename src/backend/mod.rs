@@ -35,8 +35,9 @@ pub use request::{Affine, Batch, Loss, Pass, Prediction, Request, Target, Weight
 pub use rows::RowData;
 
 use crate::error::Result;
-use crate::real::{Precision, Values, View};
+use crate::real::Precision;
 pub use crate::simd::SimdLevel;
+use crate::view::{Values, View};
 pub use crate::watch::{Progress, Standing};
 
 /// What a backend holds, and where.
@@ -70,6 +71,11 @@ pub trait Backend: Send + Sync {
     /// Whether a request takes less time than waking another thread, and uses none. It then runs on the caller's.
     fn is_brief(&self, _request: &Request) -> bool {
         false
+    }
+
+    /// Whether a request runs on the CPU even if the others run on a GPU.
+    fn needs_host(&self, request: &Request) -> bool {
+        request.needs_host(self.rates().density.is_some())
     }
 
     /// The rows as mapped by `view`, computed once and kept. `None` leaves it to [`Request::view`].
@@ -114,6 +120,10 @@ impl<B: Backend + ?Sized> Backend for &B {
 
     fn is_brief(&self, request: &Request) -> bool {
         (**self).is_brief(request)
+    }
+
+    fn needs_host(&self, request: &Request) -> bool {
+        (**self).needs_host(request)
     }
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {

@@ -1,11 +1,11 @@
 //! The nearest pass: the rows of least margin under a model, which are the only ones that a hinge sees.
 
-use ndarray::{Array2, aview1, azip, s};
+use ndarray::{Array2, azip, s};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::{Batch, RowData};
-use crate::real::{Real, View, either};
+use crate::view::View;
 
 /// A row that lies near a model's boundary, or on its wrong side.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -74,13 +74,15 @@ impl Nearest {
             .sum();
         let empty = || Array2::zeros((4, if at_kink && count > 0 { x.dim().1 + 2 } else { 0 }));
         let add_up = |rows: &[(f64, usize)]| {
-            let mut sums = empty();
+            let (mut sums, mut values) = (empty(), vec![0.0; x.dim().1]);
             for &(margin, row) in rows {
                 let (sign, weight) = side(row);
                 let mut sum = sums.row_mut(quarter(sign, margin));
                 (sum[0], sum[1]) = (sum[0] + 1.0, sum[1] + weight);
-                either!(x, x => azip!((sum in sum.slice_mut(s![2..]), x in x.row(row), origin in aview1(&batch.map.origin))
-                    *sum += weight * (x.f64() - origin)));
+                values.fill(0.0);
+                x.copy_row(row, &mut values);
+                azip!((sum in sum.slice_mut(s![2..]), x in &values, origin in &batch.map.origin)
+                    *sum += weight * (x - origin));
             }
             sums
         };
@@ -96,8 +98,9 @@ impl Nearest {
         margins.truncate(count);
         margins.sort_unstable_by(order);
         let fetch = |(margin, row): (f64, usize)| {
-            let ((sign, weight), x) = (side(row), (0..x.dim().1).map(|j| x.get(row, j)).collect());
-            NearRow { position: data.first_row + row, sign, margin, weight, x }
+            let ((sign, weight), mut values) = (side(row), vec![0.0; x.dim().1]);
+            x.copy_row(row, &mut values);
+            NearRow { position: data.first_row + row, sign, margin, weight, x: values }
         };
         Self { count, at_kink, rows: margins.into_iter().map(fetch).collect(), hinge, sums }
     }

@@ -10,7 +10,8 @@ use super::cpu::Cpu;
 use super::rows::HeldRows;
 use super::*;
 use crate::error::Error;
-use crate::real::{Values, View, expect_room};
+use crate::real::expect_room;
+use crate::view::{Values, View};
 use crate::watch::Watch;
 
 /// Where a fit ran and what it cost.
@@ -138,7 +139,7 @@ impl<'a> Passes<'a> {
 
     /// The same rows, but on the host if a pass with this many outputs would not repay a trip to the device.
     pub(crate) fn unless_brief(&self, outputs: usize) -> Passes<'_> {
-        let on_host = self.rows as f64 * self.columns as f64 * (Rates::HOST.read + 2.0 * outputs as f64);
+        let on_host = self.stored_values() as f64 * (Rates::HOST.read + 2.0 * outputs as f64);
         let saved = self.rates().round_trip - Rates::HOST.round_trip;
         if on_host < saved && self.backend.borrow_rows().is_some() {
             self.in_double()
@@ -204,7 +205,19 @@ impl<'a> Passes<'a> {
 
     /// What the passes cost.
     pub fn rates(&self) -> Rates {
-        self.backend.rates()
+        let rates = self.backend.rates();
+        Rates { density: rates.density.filter(|_| self.view.is_none()), ..rates }
+    }
+
+    /// The number of values that X stores.
+    pub(crate) fn stored_values(&self) -> usize {
+        self.rates().stored(self.rows as f64 * self.columns as f64) as usize
+    }
+
+    /// Reports and counts a pass that a solver makes by itself, over the rows that it borrows.
+    pub(crate) fn note_sweep(&self) -> Result<()> {
+        self.host.watch.count("cpu");
+        self.announce("sweep", true)
     }
 
     /// Rows of X.
@@ -243,8 +256,11 @@ impl<'a> Passes<'a> {
         expect_room(request.pass.bytes(self.columns))?;
         let reply = self.host.install_unless(self.backend.is_brief(request), || self.backend.run(request))?;
         if request.pass.reads_all_rows() {
-            let needs_host = request.precise || matches!(request.pass, Pass::Nearest { .. });
-            self.host.watch.count(if needs_host { "cpu" } else { place(&self.backend.info()) });
+            self.host.watch.count(if self.backend.needs_host(request) {
+                "cpu"
+            } else {
+                place(&self.backend.info())
+            });
         }
         Ok(reply)
     }
@@ -305,6 +321,21 @@ impl<'a> Passes<'a> {
     /// Runs [`Pass::Project`].
     pub fn project(&self, map: Affine) -> Result<Values> {
         expect_reply!(self.pass(Pass::Project(map)), Project)
+    }
+
+    /// [`Passes::project`] for the map of a fitted model. It is checked already, and may be far larger than the rows,
+    /// so those on the host take it without a copy.
+    pub(crate) fn apply(&self, map: &Affine) -> Result<Values> {
+        let on_host = self.borrow_rows().filter(|_| place(&self.backend.info()) == "cpu");
+        let Some((x, data)) = on_host.filter(|_| map.origin.len() == self.columns) else {
+            return self.project(map.clone());
+        };
+        self.announce("project", true)?;
+        self.host.watch.count("cpu");
+        let cpu = Cpu::new(x, data, &self.host);
+        let project =
+            || cpu.project(x, map, self.precision).map_err(|error| error.offset_rows(data.first_row));
+        self.host.install_unless(cpu.projects_briefly(map), project)
     }
 
     /// Runs [`Pass::Evaluate`].

@@ -2,9 +2,11 @@
 //!
 //! With few, long rows this outweighs a pass, so a sorting network orders several columns at once without a branch.
 
+use ndarray::Array2;
 use rayon::prelude::*;
 
-use crate::real::{Real, View, either};
+use crate::real::Number;
+use crate::view::{View, either};
 
 /// Columns sorted together.
 const LANES: usize = 8;
@@ -31,12 +33,26 @@ pub(crate) fn sort(lines: &mut [Line]) {
 /// Describes every column from its values in `rows`, rising, with infinity in place of those that are not finite.
 ///
 /// `describe` gets the first column of some lines, and answers for each lane.
-pub(crate) fn describe_columns<R: Send>(
+pub(crate) fn describe_columns<R: Copy + Send>(
     x: View<'_>,
     rows: &[usize],
-    describe: impl Fn(usize, &mut [Line]) -> [R; LANES] + Sync,
+    describe: &(dyn Fn(usize, &mut [Line]) -> [R; LANES] + Sync),
 ) -> Vec<R> {
     let columns = x.dim().1;
+    if let View::Sparse(x) = x {
+        // Most columns are 0 in all of these rows, and one more such column stands for them.
+        let mut used: Vec<usize> = rows.iter().flat_map(|&row| x.row(row)).map(|entry| entry.0).collect();
+        used.sort_unstable();
+        used.dedup();
+        let mut dense = Array2::zeros((rows.len(), used.len() + 1));
+        for (mut out, &row) in dense.rows_mut().into_iter().zip(rows) {
+            x.row(row).for_each(|(column, value)| out[used.partition_point(|&j| j < column)] = value);
+        }
+        let found = describe_columns(View::F64(dense.view()), &Vec::from_iter(0..rows.len()), describe);
+        let mut all = vec![found[used.len()]; columns];
+        used.into_iter().zip(found).for_each(|(column, found)| all[column] = found);
+        return all;
+    }
     let some = |lines: &mut Vec<Line>, first: usize| {
         lines.clear();
         either!(x, x => lines.extend(rows.iter().map(|&row| {

@@ -3,7 +3,8 @@
 use ndarray::{Array1, Array2, ArrayView1, ArrayView2, Axis, s};
 
 use super::*;
-use crate::real::{Real, Values, View};
+use crate::real::Number;
+use crate::view::{Values, View};
 
 /// The backend that tests compare the others with. It does not validate its input.
 pub struct Reference<'a> {
@@ -63,7 +64,7 @@ fn derivatives(
 
 impl<'a> Reference<'a> {
     /// Copies `x` as `f64`.
-    pub fn new<T: Real>(x: ArrayView2<'_, T>, data: RowData<'a>) -> Self {
+    pub fn new<T: Number>(x: ArrayView2<'_, T>, data: RowData<'a>) -> Self {
         Self { x: x.mapv(T::f64), data }
     }
 

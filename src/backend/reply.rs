@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::nearest::Nearest;
 use super::request::Weighting;
 use crate::error::{Error, Result};
-use crate::real::Values;
+use crate::view::Values;
 
 /// Rows of positive weight, tallied as groups × classes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -284,6 +284,14 @@ impl From<Pass> for Request {
 }
 
 impl Request {
+    /// Whether no GPU runs it: it needs `f64`, or the products of a sparse X with itself.
+    pub(crate) fn needs_host(&self, is_sparse: bool) -> bool {
+        let squares = matches!(self.pass, Pass::Moments { .. } | Pass::Scatter(_) | Pass::Curvature { .. });
+        self.precise
+            || matches!(self.pass, Pass::Nearest { .. })
+            || (is_sparse && squares && self.view.is_none())
+    }
+
     /// Checks that the request suits a matrix with this many columns.
     pub fn check(&self, mut columns: usize) -> Result<()> {
         if let Some(view) = &self.view {

@@ -10,8 +10,8 @@ use super::reply::{Census, Sample};
 use super::request::{Loss, Pass, Weighting};
 use crate::error::{Error, Result, expect_count};
 use crate::parts::{reduce_tree, split_evenly};
-use crate::real::any_beyond;
-use crate::real::{Real, Values, View, either};
+use crate::real::{Number, Real};
+use crate::view::{Values, View, either};
 
 /// Labels, weights and groups of a block of rows. A missing one reads as class 0, weight 1, group 0.
 #[derive(Clone, Copy, Debug, Default)]
@@ -145,11 +145,14 @@ impl<'a> RowData<'a> {
         let is_bad = |v: f64| v.is_infinite() || (v.is_nan() && !allow_nan);
         let bad = weights.par_chunks(RUN).enumerate().any(|(run, weights)| {
             let mut skipped = (0..weights.len()).filter(|&row| weights[row] == 0.0);
-            either!(x.rows(run * RUN..run * RUN + weights.len()), x => {
-                // Where the columns lie apart, reading them whole is faster than picking many rows.
-                let is_clean = x.strides()[0] == 1 && 32 * skipped.clone().count() > RUN && !any_beyond(x, f64::INFINITY);
-                !is_clean && skipped.any(|row| x.row(row).iter().any(|v| is_bad(v.f64())))
-            })
+            let x = x.rows(run * RUN..run * RUN + weights.len());
+            // Where the columns lie apart, reading them whole is faster than picking many rows.
+            let lie_apart = either!(x, x => x.strides()[0] == 1, _ => false);
+            let is_clean = lie_apart && 32 * skipped.clone().count() > RUN && x.is_finite();
+            !is_clean
+                && skipped.any(|row| {
+                    either!(x, x => x.row(row).iter().any(|v| is_bad(v.f64())), x => x.row(row).any(|entry| is_bad(entry.1)))
+                })
         });
         if bad { Err(x.blame(allow_nan)) } else { Ok(()) }
     }
@@ -216,7 +219,7 @@ impl<'a> RowData<'a> {
 
     pub(crate) fn sample(&self, x: View<'_>, rates: &[f64]) -> Result<Sample> {
         let draw = self.draw(x.dim().0, rates)?;
-        let rows = x.gather_as(x.precision(), draw.rows.len(), |i| draw.rows[i])?;
+        let rows = x.select(&draw.rows)?;
         draw.with(rows).ok_or_else(|| x.blame(false))
     }
 

@@ -8,9 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::classifier::Kind;
 use crate::backend::{Affine, Passes, Prediction, Report, RowData};
-use crate::real::either;
 use crate::solver::linear::Start;
-use crate::{Data, Device, Error, Excess, Label, Real, Result, Separation, Stop, Work};
+use crate::{Data, Device, Error, Excess, Label, Number, Real, Result, Separation, Stop, Values, Work};
 
 /// Decision values that fit a core's own cache.
 const CACHED_VALUES: usize = 1 << 17;
@@ -210,7 +209,7 @@ impl<L: Label> FittedClassifier<L> {
 
     /// Rows × outputs, in the type of `x`.
     pub fn decision_values<D: Data + ?Sized>(&self, device: &Device, x: &D) -> Result<Array2<D::Element>> {
-        self.prepare(device, x)?.project(self.model.map.clone()).map(Real::unwrap)
+        self.prepare(device, x)?.apply(&self.model.map).map(Real::unwrap)
     }
 
     fn prepare<'a>(&self, device: &Device, x: &'a (impl Data + ?Sized)) -> Result<Passes<'a>> {
@@ -237,7 +236,7 @@ impl<L: Label> FittedClassifier<L> {
         let passes = self.prepare(device, x)?;
         match passes.predict(&self.model.map, kind)? {
             Some(found) => Ok(Real::unwrap(found)),
-            None => device.host().probabilities(Real::unwrap(passes.project(self.model.map.clone())?), kind),
+            None => device.host().probabilities(Real::unwrap(passes.apply(&self.model.map)?), kind),
         }
     }
 
@@ -260,12 +259,18 @@ impl<L: Label> FittedClassifier<L> {
             return Ok(values.iter().map(|value| u32::from(value.f64() > cut)).collect());
         }
         // Many decision values per row would take longer to store than to compute, so they stay in cache.
-        let step = (CACHED_VALUES / outputs).max(4 * outputs);
-        if outputs < 4 || x.size().0 <= 2 * step || device.adapter().is_some() {
-            let passes = self.prepare(device, x)?;
+        let (step, passes) = ((CACHED_VALUES / outputs).max(4 * outputs), self.prepare(device, x)?);
+        if outputs < 4
+            || x.size().0 <= 2 * step
+            || device.adapter().is_some()
+            || passes.rates().density.is_some()
+        {
             return match passes.predict(&self.model.map, Prediction::Classes)? {
                 Some(classes) => Ok(f32::unwrap(classes).into_iter().map(|class| class as u32).collect()),
-                None => either!(passes.project(self.model.map.clone())?.view(), z => host.classes(z)),
+                None => match passes.apply(&self.model.map)? {
+                    Values::F32(z) => host.classes(z.view()),
+                    z => host.classes(f64::unwrap(z).view()),
+                },
             };
         }
         let mut indices = Vec::with_capacity(x.size().0);

@@ -36,15 +36,17 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub const HOST: Self = Self { is_host: true, rates: Rates::HOST };
+    pub fn host(density: Option<f64>) -> Self {
+        Self { is_host: true, rates: Rates { density, ..Rates::HOST } }
+    }
 
     pub fn of(passes: &Passes<'_>) -> Self {
         let rates = passes.rates();
-        Self { is_host: passes.borrow_rows().is_some() && rates.round_trip <= Rates::HOST.round_trip, rates }
+        Self { is_host: passes.borrow_rows().is_some() && rates.is_near(), rates }
     }
 
     fn read(&self) -> f64 {
-        READ * self.rates.read / Rates::HOST.read
+        READ * self.rates.reading(1.0) / Rates::HOST.read
     }
 }
 
@@ -52,12 +54,12 @@ impl Place {
 pub(super) fn power_product(rows: usize, columns: usize, precision: Precision, place: Place) -> Cost {
     let elements = precision.pick(1.0, 2.0) * rows as f64 * columns as f64;
     Cost {
-        step: if place.is_host {
+        step: if place.is_host && place.rates.density.is_none() {
             5.0 * elements
         } else {
             elements * place.read() + place.rates.round_trip / 2.0
         },
-        vector: 2.7 * elements * place.rates.operation,
+        vector: place.rates.multiplying(2.7 * elements),
         few_steps: !place.is_host,
     }
 }
@@ -70,11 +72,13 @@ impl Costs {
             // The rows are widened twice, and the components are one more product.
             HOST_PRODUCT * (rows / 2 + wanted.count) as f64 + 30.0 * READ
         } else {
-            width * columns as f64 / 2.0 * place.rates.operation
+            place.rates.squaring(width * columns as f64 / 2.0)
         };
         let basis = 16.0 * columns as f64 * (3.0 * wanted.count as f64).max(64.0);
         Self {
-            bulky: basis > (elements * width + f64::from(64 << 20)).max(24.0 * (order as f64).powi(2)),
+            bulky: basis
+                > (place.rates.stored(elements) * width + f64::from(64 << 20))
+                    .max(24.0 * (order as f64).powi(2)),
             direct: elements * products + leading_cost(order, wanted),
             power: elements * width * place.read()
                 + BASIS * columns.saturating_sub(CACHED_COLUMNS) as f64 * wanted.count.max(4) as f64

@@ -12,10 +12,11 @@ use crate::device::Device;
 use crate::device::Work;
 use crate::error::check_stored;
 use crate::error::{Error, Result, expect_count};
+use crate::real::Real;
 use crate::real::expect_room;
-use crate::real::{Real, Values};
 use crate::scaler::FittedScaler;
 use crate::solver::eigen::{along, complete};
+use crate::view::Values;
 
 /// Loadings within this share of the largest are tied with it, so that rounding cannot choose the sign.
 const TIE: f64 = 1e-4;
@@ -250,9 +251,9 @@ impl FittedPca {
     /// The scores of rows that are already on a device or behind a backend.
     pub fn transform_passes(&self, passes: &Passes<'_>) -> Result<Values> {
         if self.needs_double(passes) {
-            return passes.in_double().project(self.affine());
+            return passes.in_double().apply(&self.affine());
         }
-        passes.project(self.affine())
+        passes.apply(&self.affine())
     }
 
     /// The same components for rows of this mean and summed weight.

@@ -137,7 +137,7 @@ impl Pca {
         if rows.min(columns) > 0 {
             self.wanted(rows.min(columns))?;
         }
-        let work = self.costs(rows, columns, D::Element::PRECISION).work(self.solver);
+        let work = self.costs((rows, columns), D::Element::PRECISION, Place::host(None)).work(self.solver);
         Ok(x.passes(device, RowData::default(), work)?.stored_as(D::Element::PRECISION))
     }
 
@@ -158,14 +158,16 @@ impl Pca {
         }
     }
 
-    fn costs(&self, rows: usize, columns: usize, precision: Precision) -> Costs {
+    fn costs(&self, (rows, columns): (usize, usize), precision: Precision, place: Place) -> Costs {
         let wanted = self.wanted(rows.min(columns)).unwrap_or(Wanted { count: 1, share: 0.0 });
-        Costs::new(rows, columns, wanted, precision, Place::HOST)
+        Costs::new(rows, columns, wanted, precision, place)
     }
 
-    /// Whether a fit of this shape would start from the scatter matrix.
-    pub(crate) fn wants_scatter(&self, rows: usize, columns: usize) -> bool {
-        rows >= columns && !self.costs(rows, columns, Precision::Single).starts_with_power(self.solver)
+    /// Whether a fit on the host would start from the scatter matrix.
+    pub(crate) fn wants_scatter(&self, passes: &Passes<'_>) -> bool {
+        let (rows, columns, place) = (passes.rows(), passes.columns(), Place::host(passes.rates().density));
+        rows >= columns
+            && !self.costs((rows, columns), Precision::Single, place).starts_with_power(self.solver)
     }
 
     /// Fits each of `pcas` from one decomposition, on the rows that `weighting` keeps, each column divided by its
@@ -247,7 +249,7 @@ mod tests {
             let scatter = passes.scatter_of(&fold).unwrap();
             let pcas =
                 [Pca::new(2), Pca::new(5).whiten(true), Pca::fraction(0.9)].map(|pca| pca.solver(solver));
-            assert_eq!(pcas[0].wants_scatter(rows, columns), rows > columns && solver != PcaSolver::Power);
+            assert_eq!(pcas[0].wants_scatter(&passes), rows > columns && solver != PcaSolver::Power);
             for given in [Some(&scatter), None] {
                 let fitted = Pca::fit_many(&pcas, &passes, &fold, Some(&scale), given).unwrap();
                 assert!(given.is_none() || passes.report().passes == 1);

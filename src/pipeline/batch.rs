@@ -109,7 +109,7 @@ impl<L: Label> Task<'_, L> {
         let scales = self.candidates.iter().any(|candidate| candidate.scaler.is_some());
         // One scatter serves every fold, which can repay it where a single fit would iterate.
         let scatter = pcas().any(|pca| {
-            pca.wants_scatter(rows, columns)
+            pca.wants_scatter(self.passes)
                 || (rows >= columns && columns <= 300 * sets.len() && sets.len() > 1)
         });
         let statistics = Statistics::new(self.passes, self.row_sets, sets, scales, scatter)?;
@@ -132,7 +132,7 @@ impl<L: Label> Task<'_, L> {
             sets.iter().flat_map(|&set| reduced.iter().map(move |family| (set, family))).collect();
         let widest =
             pcas().map(|pca| pca.n_components().unwrap_or(columns)).max().unwrap_or(1).clamp(1, columns);
-        let at_once = ((rows * columns / 2).clamp(SCORE_VALUES.0, SCORE_VALUES.1)
+        let at_once = ((self.passes.stored_values() / 2).clamp(SCORE_VALUES.0, SCORE_VALUES.1)
             / (rows * widest).max(4 * columns.min(rows).pow(2)))
         .max(1);
         for wave in spaces.chunks(at_once) {

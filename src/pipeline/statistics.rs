@@ -47,7 +47,7 @@ impl<'a> Statistics<'a> {
         };
         let bytes = 8 * if by_group { groups } else { sets.len() } * passes.columns().pow(2);
         let mut all = Self { row_sets, sets, by_group, moments: Vec::new(), scatters: Vec::new() };
-        if scatter && bytes <= SCATTER_BYTES.max(2 * passes.rows() * passes.columns()) {
+        if scatter && bytes <= SCATTER_BYTES.max(2 * passes.stored_values()) {
             all.scatters = passes.scatter(parts())?;
             all.moments = all.scatters.iter().map(Scatter::moments).collect();
         } else if scaler {

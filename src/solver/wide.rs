@@ -11,7 +11,8 @@ use super::dense::{add_gram, add_product, mirror};
 use crate::backend::{RowData, Weighting};
 use crate::error::Result;
 use crate::parts::{reduce_tree, split_evenly, steps};
-use crate::real::{Real, View, either, expect_room, zeros};
+use crate::real::{Number, expect_room, zeros};
+use crate::view::{View, either};
 use crate::watch::Watch;
 
 /// Columns widened at a time.
@@ -74,6 +75,13 @@ impl<'a> WideRows<'a> {
                 let line = line.as_standard_layout();
                 let values = line.as_slice().unwrap_or_default().iter().zip(centre).zip(factor);
                 band.extend(values.map(|((value, centre), factor)| (value.f64() - centre) * factor * root));
+            }
+        }, x => for (&row, root) in rows {
+            let start = band.len();
+            band.extend(centre.iter().zip(factor).map(|(centre, factor)| -centre * factor * root));
+            for (j, value) in x.row(row).filter(|entry| columns.contains(&entry.0)) {
+                let j = j - columns.start;
+                band[start + j] = (value - centre[j]) * factor[j] * root;
             }
         });
         band.extend(last.into_iter().flat_map(|last| (&aview1(last) - &aview1(centre)) * aview1(factor)));

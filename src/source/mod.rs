@@ -18,8 +18,7 @@ pub use file::RowFile;
 pub use generated::Generated;
 
 use crate::backend::{Passes, RowData};
-use crate::real::either;
-use crate::{BlockVisitor, Data, Device, Precision, Real, Result, View, Work};
+use crate::{BlockVisitor, Data, Device, Number, Precision, Real, Result, View, Work};
 
 /// Consecutive rows of a source.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +29,7 @@ pub struct Block<'a> {
     pub labels: Option<&'a [u32]>,
 }
 
-impl<'a, T: Real> From<ArrayView2<'a, T>> for Block<'a> {
+impl<'a, T: Number> From<ArrayView2<'a, T>> for Block<'a> {
     fn from(x: ArrayView2<'a, T>) -> Self {
         Self { x: T::view(x), labels: None }
     }
@@ -123,10 +122,7 @@ impl<S: RowSource, T: Real> Data for Streamed<S, T> {
     }
 
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, T>) -> Result<()> {
-        let mut show = |_, Block { x, .. }: Block<'_>| match T::typed(x) {
-            Some(x) => visit(x),
-            None => visit(either!(x, x => x.mapv(|v| T::of(v.f64()))).view()),
-        };
+        let mut show = |_, Block { x, .. }: Block<'_>| x.blocks(device, visit);
         let mut parts = 0..self.starts.len() - 1;
         device
             .host()

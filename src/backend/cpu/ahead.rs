@@ -4,25 +4,10 @@
 //! asks for one address per turn, and the addresses advance at the rate that would have covered the last panel.
 
 use super::vector::LINE;
+use crate::simd::prefetch;
 
 /// Fractional bits of a rate.
 const FRACTION: u32 = 10;
-
-/// Asks for the cache line at an address, which is never read and so may be anything.
-#[inline(always)]
-pub(super) fn prefetch(_address: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch cannot fault.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(_address));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch cannot fault.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) _address, options(nostack, readonly, preserves_flags));
-    }
-}
 
 /// A position in evenly spaced runs of memory, which a loop keeps in registers.
 pub(super) struct Cursor<'a> {

@@ -3,11 +3,11 @@
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
 
-use super::ahead::{Ahead, prefetch};
+use super::ahead::Ahead;
 use super::kept::Rows;
 use super::vector::{LINE, Vector, get, load, splat, store};
 use crate::real::Real;
-use crate::simd::{SimdLevel, with_simd};
+use crate::simd::{SimdLevel, prefetch, with_simd};
 
 /// How far ahead to fetch lines that are scattered in memory, in bytes.
 const REACH: usize = 2048;

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::kept::Rows;
 use super::linear::{GROUP_OUTPUTS, Linear};
 use super::panel::Source;
+use super::sparse::Transposes;
 use super::vector::MOST_LANES;
 use crate::backend::frame::Frame;
 use crate::backend::{Batch, RowData};
@@ -29,6 +30,7 @@ pub(super) struct Job<'a, T> {
     pub data: RowData<'a>,
     pub frame: &'a Frame,
     pub watch: &'a Watch,
+    pub transposes: &'a Transposes,
 }
 
 impl<T: Real> Job<'_, T> {
@@ -36,7 +38,7 @@ impl<T: Real> Job<'_, T> {
     ///
     /// Even with every range in progress at once, they hold no more than an eighth of X and 32 MiB.
     pub fn parts(&self, work: usize, bytes: usize, least_rows: usize) -> Vec<Range<usize>> {
-        let (n, p) = self.source.x.dim();
+        let (n, p) = (self.source.x.dim().0, self.source.row_values());
         let budget = n.saturating_mul(p) / 8 * self.source.x.precision().pick(4, 8) + (32 << 20);
         let most = (budget / bytes.max(1)).max(1);
         // Columns are read at full speed only in long runs.
@@ -50,7 +52,7 @@ impl<T: Real> Job<'_, T> {
     pub fn linear(&self, batch: &Batch, models: &[usize], normalise: bool) -> Linear<T> {
         let outputs: Vec<usize> =
             models.iter().flat_map(|&model| batch.outputs_of(&(model..model + 1))).collect();
-        Linear::new(&batch.map, &outputs, &self.frame.shift, &self.frame.scale, normalise)
+        Linear::new(&self.source, (&batch.map, &outputs), (&self.frame.shift, &self.frame.scale), normalise)
     }
 
     pub fn fill_labels(&self, rows: Rows<'_>, out: &mut [T]) {

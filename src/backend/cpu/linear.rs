@@ -6,15 +6,20 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
+use super::ahead::Ahead;
 use super::in_place::{self, Lines, Piece};
 use super::kept::Rows;
 use super::panel::{Layout, PANEL_BYTES, Panel, Source};
 use super::products::{DOTS, Product, TILE_VECTORS, inner, outer};
+use super::sparse;
+use super::transpose::transpose;
 use super::vector::{Buffer, MOST_LANES, stride_for};
 use crate::backend::Affine;
 use crate::backend::frame::power_of_two;
 use crate::parts::steps;
 use crate::real::Real;
+use crate::sparse::SparseView;
+use crate::vector::for_each_run;
 
 /// Outputs that share a panel. Beyond this many, loading it again costs little and Z stays in cache.
 pub(super) const GROUP_OUTPUTS: usize = 64;
@@ -45,6 +50,17 @@ pub(super) struct Plan {
 impl Plan {
     pub fn new<T: Real>(source: &Source<'_, T>, outputs: usize, with_backward: bool) -> Self {
         let ((n, p), lanes) = (source.x.dim(), source.simd.lanes::<T>());
+        if source.x.sparse().is_some() {
+            let (rows, layout) = ((8192 / outputs).clamp(1, 512).next_multiple_of(MOST_LANES), Layout::Rows);
+            return Self {
+                rows,
+                columns: p,
+                forward: layout,
+                backward: layout,
+                with_backward,
+                in_place: false,
+            };
+        }
         let (mut rows, mut columns) = source.light_block();
         let line = size_of::<T>() * if source.column_major { n } else { p };
         // The widest vectors come with the registers for more outputs, which pays where a panel would not hold a row.
@@ -106,9 +122,10 @@ impl Plan {
 
 /// Some outputs of an affine map, in the coordinates of a [`Source`].
 pub(super) struct Linear<T> {
+    /// A line for each output; or for sparse rows, for each column.
     coef: Buffer<T>,
     bias: Vec<T>,
-    /// The distance between outputs in the coefficients and in their gradient.
+    /// The distance between those lines, and between those of a dense gradient.
     pub stride: usize,
     /// What each output has been divided by.
     pub units: Vec<f64>,
@@ -116,7 +133,12 @@ pub(super) struct Linear<T> {
 
 impl<T: Real> Linear<T> {
     /// With `normalise`, each output is brought near 1 by a power of two, so that its square stays in range.
-    pub fn new(map: &Affine, outputs: &[usize], shift: &[f64], scale: &[f64], normalise: bool) -> Self {
+    pub fn new(
+        source: &Source<'_, T>,
+        (map, outputs): (&Affine, &[usize]),
+        (shift, scale): (&[f64], &[f64]),
+        normalise: bool,
+    ) -> Self {
         let stride = stride_for::<T>(shift.len().next_multiple_of(4));
         let step: ndarray::Array1<f64> =
             shift.iter().zip(&map.origin).map(|(shift, origin)| shift - origin).collect();
@@ -141,7 +163,20 @@ impl<T: Real> Linear<T> {
         } else {
             outputs.iter().zip(coef.chunks_mut(stride)).map(convert).unzip()
         };
-        Self { coef, bias, stride, units }
+        let by_output = Self { coef, bias, stride, units };
+        if source.x.sparse().is_some() { by_output.by_column(source) } else { by_output }
+    }
+
+    fn by_column(self, source: &Source<'_, T>) -> Self {
+        const COLUMNS: usize = 2048;
+        let stride = sparse::stride_of::<T>(source.simd, self.outputs());
+        let mut coef = Buffer::new(source.columns() * stride);
+        for_each_run(&mut coef, COLUMNS * stride, |run, out| {
+            let (shape, from) =
+                ((self.outputs(), out.len() / stride), (&self.coef[run * COLUMNS..], self.stride));
+            transpose(source.simd, shape, from, (out, stride), &mut Ahead::idle())
+        });
+        Self { coef, stride, ..self }
     }
 
     pub fn outputs(&self) -> usize {
@@ -163,6 +198,8 @@ pub(super) struct Block<'a, 'x, T> {
     pub stride: usize,
     /// What earlier panels gave to Z; empty unless there are more than [`PANELS_IN_SUM`].
     earlier: Buffer<T>,
+    /// The product of sparse rows, before it is turned into Z.
+    by_row: Buffer<T>,
 }
 
 impl<'a, 'x, T: Real> Block<'a, 'x, T> {
@@ -177,13 +214,19 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
             } else {
                 0
             }),
+            by_row: Buffer::new(
+                source.x.sparse().map_or(0, |_| plan.rows * sparse::stride_of::<T>(source.simd, outputs)),
+            ),
             stride,
         }
     }
 
     /// Computes the lines of Z for some runs of outputs.
     pub fn forward(&mut self, linear: &Linear<T>, rows: Rows<'_>, runs: &[Range<usize>]) {
-        let Self { panel, plan, z, stride, earlier } = self;
+        if let Some(x) = self.panel.source.x.sparse() {
+            return self.forward_sparse(x, linear, rows);
+        }
+        let Self { panel, plan, z, stride, earlier, .. } = self;
         let (simd, p) = (panel.source.simd, panel.source.columns());
         let in_place = plan.reads_in_place(panel.source, rows);
         let lines = || runs.iter().map(|run| run.start * *stride..run.end * *stride);
@@ -234,6 +277,21 @@ impl<'a, 'x, T: Real> Block<'a, 'x, T> {
         }
         if !earlier.is_empty() {
             lines().for_each(|lines| carry(&mut earlier[lines.clone()], &mut z[lines]));
+        }
+    }
+
+    fn forward_sparse(&mut self, x: SparseView<'_>, linear: &Linear<T>, rows: Rows<'_>) {
+        let (Source { simd, shifts, .. }, span) = (self.panel.source, rows.span());
+        let listed = Vec::from_iter(
+            (0..rows.len()).filter(|_| span.len() > rows.len()).map(|i| rows.get(i) - span.start),
+        );
+        let which = if listed.is_empty() { Rows::run(0..rows.len()) } else { Rows::List(&listed) };
+        let lines = x.rows(span).lines::<T>(shifts);
+        sparse::product(*simd, (&lines, which), (&linear.coef, linear.stride), &mut self.by_row);
+        let (from, to) = ((&*self.by_row, linear.stride), (&mut *self.z, self.stride));
+        transpose(*simd, (rows.len(), linear.outputs()), from, to, &mut Ahead::idle());
+        for (line, &bias) in self.z.chunks_mut(self.stride).zip(&linear.bias) {
+            line[..rows.len()].iter_mut().for_each(|value| *value += bias);
         }
     }
 

@@ -21,23 +21,27 @@ mod panel;
 mod products;
 mod project;
 mod scatter;
+mod sparse;
 mod strips;
 mod transpose;
 mod vector;
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use ndarray::ArrayView2;
 use rayon::prelude::*;
 pub(super) use scatter::ROUGH_COLUMNS;
 
 use self::job::Job;
 use self::panel::Source;
+use self::sparse::Transposes;
 use super::frame::{Frame, probe_rows};
 use super::rows::HeldRows;
-use super::{Affine, Backend, Batch, Host, Info, Nearest, Pass, Reply, Request, RowData, Weighting};
+use super::{Affine, Backend, Batch, Host, Info, Nearest, Pass, Rates, Reply, Request, RowData, Weighting};
 use crate::error::{Error, Result};
 use crate::parts::steps;
-use crate::real::{Precision, Real, Values, View, either, flat_mut, zeros};
+use crate::real::{Number, Precision, Real, flat_mut, zeros};
+use crate::view::{Values, View, either};
 
 /// The least size of a slab of mapped rows, in bytes.
 const MAPPED_SLAB: usize = 16 << 20;
@@ -58,6 +62,9 @@ pub(crate) struct Cpu<'a> {
     /// Set once the rows of weight 0 are known to be finite.
     skipped_are_finite: OnceLock<()>,
     last_fold: Mutex<Option<FoldFrame>>,
+    transposes: Transposes,
+    /// Whether sparse rows can do without a scale in `f32`, once that is known.
+    is_moderate: OnceLock<bool>,
     moved_to_cpu: Option<String>,
 }
 
@@ -82,6 +89,8 @@ impl<'a> Cpu<'a> {
             frame: OnceLock::new(),
             skipped_are_finite: OnceLock::new(),
             last_fold: Mutex::default(),
+            transposes: Transposes::default(),
+            is_moderate: OnceLock::new(),
             moved_to_cpu: None,
         }
     }
@@ -134,12 +143,18 @@ impl<'a> Cpu<'a> {
     }
 
     /// Maps `x`, which is some of the rows.
-    fn project(&self, x: View<'_>, map: &Affine, precision: Precision) -> Result<Values> {
+    pub(super) fn project(&self, x: View<'_>, map: &Affine, precision: Precision) -> Result<Values> {
         let result = match precision {
             Precision::Single => project::project(x, &self.host, map)?.map(Values::F32),
             Precision::Double => project::project(x, &self.host, map)?.map(Values::F64),
         };
         result.ok_or_else(|| self.x().blame(false))
+    }
+
+    /// Whether mapping all rows takes less time than waking a thread.
+    pub(super) fn projects_briefly(&self, map: &Affine) -> bool {
+        let x = self.x();
+        x.dim().0 <= project::least_rows(x, map.outputs())
     }
 
     fn nearest(&self, batch: &Batch, count: usize, at_kink: bool, precision: Precision) -> Result<Reply> {
@@ -169,7 +184,9 @@ impl<'a> Cpu<'a> {
                 self.skipped_are_finite.get_or_init(|| ());
             }
         }
-        let own = self.own_frame(pass);
+        let needs_range = x.sparse().is_some_and(|x| !self.is_moderate.get_or_init(|| x.is_moderate()));
+        let (own, precision) =
+            (self.own_frame(pass), if needs_range { Precision::Double } else { precision });
         let frame = own.as_deref().unwrap_or_else(|| self.frame());
         let first = precision.pick(Self::sum::<f32> as fn(_, _, _) -> _, Self::sum::<f64>);
         if let Some(reply) = first(self, request, frame)? {
@@ -187,17 +204,24 @@ impl<'a> Cpu<'a> {
     /// Runs a pass that sums over the rows. `None` if the result is not finite.
     fn sum<T: Real>(&self, Request { pass, rough, .. }: &Request, frame: &Frame) -> Result<Option<Reply>> {
         let source = Source::<T>::new(self.x(), self.host.simd, &frame.shift, &frame.scale);
-        let job = Job { source, data: self.data.get(), frame, watch: &self.host.watch };
+        let job = Job {
+            source,
+            data: self.data.get(),
+            frame,
+            watch: &self.host.watch,
+            transposes: &self.transposes,
+        };
         let reply = match pass {
-            Pass::Moments { weightings, skip_nan } => {
-                Some(Reply::Moments(job.moments(weightings, *skip_nan)))
-            }
+            Pass::Moments { weightings, skip_nan } => Some(Reply::Moments(match self.x().sparse() {
+                Some(x) => sparse::moments(x, &job.data, weightings, *skip_nan),
+                None => job.moments(weightings, *skip_nan),
+            })),
             Pass::Scatter(weightings) => Some(Reply::Scatter(job.scatter(weightings)?)),
             Pass::Curvature { batch, pairs } => match job.curvature(batch, pairs, *rough) {
                 Err(Error::Overflow { .. }) => None,
                 other => Some(Reply::Scatter(other?)),
             },
-            Pass::Gradient(batch) => Some(Reply::Gradient(job.gradient(batch))),
+            Pass::Gradient(batch) => Some(Reply::Gradient(job.gradient(batch)?)),
             Pass::Evaluate { batch, keep_scores } => job.evaluate(batch, *keep_scores).map(Reply::Evaluate),
             Pass::Census | Pass::Sample { .. } | Pass::Project(_) | Pass::Nearest { .. } => {
                 unreachable!("these need no frame")
@@ -210,7 +234,7 @@ impl<'a> Cpu<'a> {
 
     /// Maps a slab of rows at a time, and runs the pass on each.
     fn run_mapped(&self, request: &Request, view: &Affine, precision: Precision) -> Result<Reply> {
-        let (x, (n, p)) = (self.x(), self.x().dim());
+        let (x, n) = (self.x(), self.x().dim().0);
         match &request.pass {
             Pass::Census => return self.run_plain(request, precision),
             Pass::Sample { rates } => {
@@ -222,10 +246,10 @@ impl<'a> Cpu<'a> {
         }
         // One frame for all slabs, since a slab may consist of rows that the pass drops.
         let probes = probe_rows(n, self.data.get().weights);
-        let probed = x.gather_as(x.precision(), probes.len(), |i| probes[i])?;
+        let probed = x.select(&probes)?;
         let probed = self.project(probed.view(), view, precision)?;
         let frame = Frame::of(probed.view(), &RowData::default()).weighted_as(&self.data.get(), &probes);
-        let bytes = MAPPED_SLAB.max(n.saturating_mul(p) / 16 * x.precision().pick(4, 8));
+        let bytes = MAPPED_SLAB.max(x.stored() / 16 * x.value_bytes());
         let slabs = steps(0..n.max(1), bytes.div_ceil(view.outputs() * precision.pick(4, 8)));
         Reply::merge_all(slabs.map(|rows| {
             let rows = rows.start..rows.end.min(n);
@@ -264,9 +288,13 @@ impl Backend for Cpu<'_> {
         reply.map_err(|error| error.offset_rows(self.data.get().first_row))
     }
 
+    fn rates(&self) -> Rates {
+        Rates::HOST.of(self.x())
+    }
+
     fn is_brief(&self, request: &Request) -> bool {
         let Request { pass: Pass::Project(map), view: None, .. } = request else { return false };
-        self.x().dim().0 <= project::least_rows(map)
+        self.projects_briefly(map)
     }
 
     fn materialise(&self, view: &Affine) -> Result<Option<Box<dyn Backend + '_>>> {
@@ -283,13 +311,16 @@ impl Backend for Cpu<'_> {
     }
 
     fn select(&self, columns: &[usize]) -> Result<Option<Box<dyn Backend + '_>>> {
-        let narrow = either!(self.x(), x => {
-            let mut narrow = zeros(x.nrows(), columns.len())?;
-            flat_mut(&mut narrow).par_chunks_mut(columns.len().max(1)).enumerate().with_min_len(64).for_each(|(row, out)| {
-                out.iter_mut().zip(columns).for_each(|(out, &j)| *out = x[[row, j]]);
+        fn copy<T: Number>(x: ArrayView2<'_, T>, columns: &[usize]) -> Result<Values> {
+            let mut narrow = zeros::<T::Real>(x.nrows(), columns.len())?;
+            let rows = flat_mut(&mut narrow).par_chunks_mut(columns.len().max(1)).enumerate();
+            rows.with_min_len(64).for_each(|(row, out)| {
+                out.iter_mut().zip(columns).for_each(|(out, &j)| *out = Real::of(x[[row, j]].f64()));
             });
-            Real::wrap(narrow)
-        });
+            Ok(Real::wrap(narrow))
+        }
+        let narrow =
+            either!(self.x(), x => copy(x, columns)?, x => Values::Sparse(x.select_columns(columns)?));
         Ok(Some(Box::new(Cpu::owning(narrow, self.data.clone(), &self.host))))
     }
 }

@@ -40,7 +40,7 @@ pub(super) fn pays<T: Real>(source: &Source<'_, T>, matrices: usize, kept: f64) 
     let line_vectors = p as f64 * (vectors + 1.0) / 2.0;
     let together = 5.0 * line_vectors + 1.2 * matrices * triangle(p + 1).div_ceil(lanes) as f64;
     let separate = 3.0 * matrices + kept * (1.1 * line_vectors + 5.0 * vectors + 12.0);
-    p <= MOST_COLUMNS && together < separate
+    source.x.sparse().is_none() && p <= MOST_COLUMNS && together < separate
 }
 
 /// One task's space.

@@ -9,8 +9,10 @@ use super::centre::{Centring, Lines, centre};
 use super::kept::Rows;
 use super::transpose::{THIN, transpose};
 use super::vector::{Buffer, MOST_LANES, stride_for};
-use crate::real::{Real, View, either};
+use crate::real::{Number, Real};
 use crate::simd::{SimdLevel, with_simd};
+use crate::sparse::Shifts;
+use crate::view::{View, either};
 
 /// A panel that fits a first-level cache, beside the rows it is loaded from.
 const LIGHT_BYTES: usize = 12 << 10;
@@ -26,18 +28,36 @@ pub(super) struct Source<'a, T> {
     pub scale: Buffer<T>,
     /// Neighbours in memory are in one column, not in one row.
     pub column_major: bool,
+    /// The shift of sparse rows, which have no scale.
+    pub shifts: Shifts,
 }
 
 impl<'a, T: Real> Source<'a, T> {
     pub fn new(x: View<'a>, simd: SimdLevel, shift: &[f64], scale: &[f64]) -> Self {
+        if x.sparse().is_some() {
+            let shifts = Shifts::new(shift.len(), shift.iter().copied().enumerate());
+            return Self {
+                x,
+                simd,
+                shift: Buffer::new(0),
+                scale: Buffer::new(0),
+                column_major: false,
+                shifts,
+            };
+        }
         let (down, across) = either!(x, x => (x.strides()[0].unsigned_abs(), x.strides()[1].unsigned_abs()));
         let column_major = x.dim().1 == 1 || (x.dim().0 > 1 && down < across);
         let (shift, scale) = (Buffer::padded(shift.iter().copied()), Buffer::padded(scale.iter().copied()));
-        Self { x, simd, shift, scale, column_major }
+        Self { x, simd, shift, scale, column_major, shifts: Shifts::default() }
     }
 
     pub fn columns(&self) -> usize {
         self.x.dim().1
+    }
+
+    /// The values that an average row stores.
+    pub fn row_values(&self) -> usize {
+        self.x.stored().div_ceil(self.x.dim().0.max(1))
     }
 
     /// Whether a panel by column costs less to load than one by row.
@@ -103,7 +123,7 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
             (first, x.strides()[0], x.strides()[1])
         });
         let Some(first) = first.filter(|_| self.expected && down > 0 && across > 0) else { return };
-        let bytes = |stride: isize| stride as usize * x.precision().pick(4, 8);
+        let bytes = |stride: isize| stride as usize * x.value_bytes();
         let (down, across) =
             ((span.len().min(x.dim().0 - span.start), bytes(down)), (columns.len(), bytes(across)));
         let ((runs, stride), (len, step)) =
@@ -125,7 +145,7 @@ impl<'a, 'x, T: Real> Panel<'a, 'x, T> {
 
     /// Loads some columns of some rows, each row times its factor. The columns start on a whole vector.
     pub fn load(&mut self, rows: Rows<'_>, columns: Range<usize>, factors: Option<&[T]>, layout: Layout) {
-        let Source { x, simd, shift, scale, column_major } = self.source;
+        let Source { x, simd, shift, scale, column_major, .. } = self.source;
         let (height, width) = (rows.len(), columns.len());
         assert!(height <= self.capacity.0 && width <= self.capacity.1);
         assert!(rows.span().end <= x.dim().0 && columns.end <= x.dim().1);
@@ -198,7 +218,7 @@ const PIECE: usize = 8;
 /// # Safety
 /// The rows and columns must lie inside `x`.
 #[inline(always)]
-unsafe fn gather<U: Real, T: Real>(
+unsafe fn gather<U: Number, T: Real>(
     x: &ArrayView2<'_, U>,
     are_rows: bool,
     rows: Rows<'_>,

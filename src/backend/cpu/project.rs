@@ -9,36 +9,64 @@ use super::job::{READ_WORK, TASK_WORK, map_each};
 use super::kept::Rows;
 use super::linear::{Block, Linear, Plan};
 use super::panel::Source;
+use super::sparse::project_few;
 use super::transpose::transpose;
 use super::vector::MOST_LANES;
-use crate::backend::frame::power_of_two;
+use crate::backend::frame::{power_of_two, probe_rows};
 use crate::backend::{Affine, Host};
 use crate::error::Result;
 use crate::parts::{split_evenly, steps};
-use crate::real::{Real, View, flat_mut, zeros};
+use crate::real::{Precision, Real, all_finite, flat_mut, zeros};
+use crate::sparse::{Shifts, SparseView};
+use crate::view::View;
 
 /// The fewest rows that are worth a task.
-pub(super) fn least_rows(map: &Affine) -> usize {
-    let (outputs, p) = map.coef.dim();
+pub(super) fn least_rows(x: View<'_>, outputs: usize) -> usize {
+    let p = x.stored().div_ceil(x.dim().0.max(1));
     (TASK_WORK / (p * outputs + (p + outputs) * READ_WORK)).max(48)
 }
 
-/// `None` if a result is not finite.
-pub(super) fn project<T: Real>(x: View<'_>, host: &Host, map: &Affine) -> Result<Option<Array2<T>>> {
-    let ((n, p), outputs, simd) = (x.dim(), map.outputs(), host.simd);
-    let shift: Vec<f64> = map.origin.iter().map(|&origin| T::of(origin).f64()).collect();
+/// Whether these sparse rows meet so few coefficients that readying all of them would not pay.
+pub(super) fn are_few(x: SparseView<'_>) -> bool {
+    2 * (x.stored() + x.dim().0) < x.dim().1
+}
+
+/// The map's origin, in the columns of `x` that need a shift.
+fn sparse_shifts(x: SparseView<'_>, map: &Affine) -> Shifts {
+    let medians = Shifts::medians(x, &probe_rows(x.dim().0, None));
+    Shifts::new(x.dim().1, medians.into_iter().map(|(column, _)| (column, map.origin[column])))
+}
+
+fn frame<T: Real>(x: View<'_>, map: &Affine) -> (Vec<f64>, Vec<f64>) {
+    let p = x.dim().1;
+    if let Some(x) = x.sparse() {
+        let mut shift = vec![0.0; p];
+        sparse_shifts(x, map).columns.into_iter().for_each(|(column, origin)| shift[column] = origin);
+        return (shift, vec![1.0; p]);
+    }
     let mut scale = vec![0.0; p];
     for row in map.coef.rows() {
         ndarray::aview_mut1(&mut scale).zip_mut_with(&row, |top: &mut f64, coef| *top = top.max(coef.abs()));
     }
     let limit = T::PRECISION.pick(126, 1000);
     scale.iter_mut().for_each(|top| *top = if *top > 0.0 { power_of_two(*top, limit) } else { 1.0 });
+    (map.origin.iter().map(|&origin| T::of(origin).f64()).collect(), scale)
+}
+
+/// `None` if a result is not finite.
+pub(super) fn project<T: Real>(x: View<'_>, host: &Host, map: &Affine) -> Result<Option<Array2<T>>> {
+    if let Some(x) =
+        x.sparse().filter(|&x| are_few(x) || (T::PRECISION == Precision::Single && !x.is_moderate()))
+    {
+        return Ok(Some(project_few(x, &sparse_shifts(x, map), map)?).filter(|out| all_finite(out.view())));
+    }
+    let (n, outputs, simd, (shift, scale)) = (x.dim().0, map.outputs(), host.simd, frame::<T>(x, map));
     let source = Source::<T>::new(x, simd, &shift, &scale);
-    let linear = Linear::new(map, &Vec::from_iter(0..outputs), &shift, &scale, false);
+    let linear = Linear::new(&source, (map, &Vec::from_iter(0..outputs)), (&shift, &scale), false);
     let plan = Plan::new(&source, outputs, false);
 
     let mut out = zeros::<T>(n, outputs)?;
-    let least = least_rows(map);
+    let least = least_rows(x, outputs);
     let parts = split_evenly(n, least.max((n / 128).min(4 * least)), MOST_LANES);
     let tasks = parts.iter().cloned().zip(flat_mut(&mut out).chunks_mut(parts[0].len().max(1) * outputs));
     let finite = map_each(tasks.collect(), |(rows, out)| {

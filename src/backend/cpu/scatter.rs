@@ -12,6 +12,7 @@ use super::kept::Kept;
 use super::pairs;
 use super::panel::{Layout, Panel, Source};
 use super::products::{Product, outer};
+use super::sparse::add_squares;
 use super::strips::{Strips, WIDE_SLAB};
 use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
@@ -20,6 +21,7 @@ use crate::error::Result;
 use crate::parts::{reduce_tree, steps};
 use crate::real::{Real, flat_mut, zeros};
 use crate::simd::{SimdLevel, with_simd};
+use crate::sparse::{Shifts, SparseView};
 
 /// From this many columns on, rounding the rows to [`pairs`] costs less than it saves.
 pub(crate) const ROUGH_COLUMNS: usize = 256;
@@ -139,6 +141,7 @@ pub(super) struct Squarer<'a, 'x, T> {
 enum Space<'a, 'x, T> {
     Narrow(Narrow<'a, 'x, T>),
     Wide(Strips<'a, 'x, T>),
+    Sparse(SparseView<'x>, &'a Shifts),
 }
 
 struct Narrow<'a, 'x, T> {
@@ -151,7 +154,9 @@ struct Narrow<'a, 'x, T> {
 impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
     pub fn new(source: &'a Source<'x, T>, rows: usize, rough: bool) -> Self {
         let p = source.columns();
-        let space = if is_wide::<T>(p, rough) {
+        let space = if let Some(x) = source.x.sparse() {
+            Space::Sparse(x, &source.shifts)
+        } else if is_wide::<T>(p, rough) {
             Space::Wide(Strips::new(source, rows, rough && pairs::AVAILABLE))
         } else {
             let height = rows.clamp(1, if source.column_major || p <= 32 { 256 } else { 64 });
@@ -172,6 +177,9 @@ impl<'a, 'x, T: Real> Squarer<'a, 'x, T> {
         match &mut self.space {
             Space::Wide(strips) => {
                 strips.add((kept, &self.roots, weighted), sums.matrix.view_mut(), &mut sums.columns)
+            }
+            Space::Sparse(x, shifts) => {
+                add_squares::<T>((*x, shifts), kept, &mut sums.matrix, &mut sums.columns)
             }
             Space::Narrow(narrow) => narrow.add((kept, &self.roots, weighted), sums),
         }

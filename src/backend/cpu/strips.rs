@@ -6,7 +6,7 @@ use std::ops::Range;
 use ndarray::{ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
-use super::ahead::{Ahead, prefetch};
+use super::ahead::Ahead;
 use super::kept::{Kept, Rows};
 use super::pairs;
 use super::panel::{Layout, Panel, Source};
@@ -15,7 +15,7 @@ use super::vector::{Buffer, MOST_LANES, flush};
 use crate::backend::reply::add_to;
 use crate::parts::steps;
 use crate::real::Real;
-use crate::simd::with_simd;
+use crate::simd::{prefetch, with_simd};
 
 /// Columns in a strip: whole register tiles on every instruction set.
 pub(super) const STRIP: usize = TILE_VECTORS * MOST_LANES;

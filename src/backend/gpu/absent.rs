@@ -10,7 +10,7 @@ pub use settings::{Adapter, Counters, Fault, MatrixUnits, Tiles};
 
 use crate::backend::{Host, Passes, RowData};
 use crate::error::{Error, Result};
-use crate::real::View;
+use crate::view::View;
 
 pub(crate) enum Context {}
 

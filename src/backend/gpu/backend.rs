@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use ndarray::{Array2, Axis, aview1};
 use rayon::prelude::*;
 
+use super::band::{bands, most_lines};
 use super::basis::Basis;
 use super::buffer::Region;
 use super::context::Context;
@@ -27,7 +28,9 @@ use crate::backend::frame::{Frame, probe_rows};
 use crate::backend::rows::HeldRows;
 use crate::backend::{Affine, Batch, Evaluation, Pass, Prediction, Reply, Request, RowData};
 use crate::error::Result;
-use crate::real::{Real, Values, View};
+use crate::real::Real;
+use crate::sparse::SparseView;
+use crate::view::Values;
 
 /// Matrix units are not worth their trial and the pass that measures the columns' range for fewer values than this.
 const FEWEST_FOR_UNITS: usize = 1 << 21;
@@ -70,8 +73,13 @@ impl<'a> Gpu<'a> {
             )));
         }
         let ((rows, columns), account) = (feed.dim(), Account::default());
-        let layout =
-            Layout::new(rows, columns, context.buffer_limit(settings), settings.budget.or(context.budget));
+        let (limit, budget) = (context.buffer_limit(settings), settings.budget.or(context.budget));
+        let layout = match feed.sparse() {
+            Some(x) => {
+                Layout { quads: 0, chunks: bands(x, limit), ..Layout::new(x.stored(), 4, limit, budget) }
+            }
+            None => Layout::new(rows, columns, limit, budget),
+        };
         let mut space = Workspace::new(context, settings, (&layout, rows), &account);
         let resident = resident.filter(|matrix| Arc::ptr_eq(&matrix.context, context));
         let own = match (&feed, resident) {
@@ -114,6 +122,23 @@ impl<'a> Gpu<'a> {
         &self.data
     }
 
+    pub fn sparse(&self) -> Option<SparseView<'_>> {
+        self.feed.as_ref()?.sparse()
+    }
+
+    /// Whether it can multiply the rows by `map`. The products of a band of sparse rows must fit a buffer.
+    pub fn takes(&self, map: &Affine) -> bool {
+        self.sparse().is_none_or(|x| {
+            let bytes = most_lines(x, &self.matrix.layout.chunks) * map.outputs().div_ceil(4) * QUAD;
+            bytes <= self.space.context.binding_limit()
+        })
+    }
+
+    /// The same for a result of every row. Sparse rows cannot be sent again less the map's origin.
+    pub fn maps(&self, map: &Affine) -> bool {
+        self.takes(map) && (self.sparse().is_none() || self.basis.suits(map))
+    }
+
     fn plain(&self) -> Shapes {
         Shapes::new(
             self.space.settings.tiles,
@@ -124,6 +149,7 @@ impl<'a> Gpu<'a> {
     /// X may fit where its weights and classes then do not. All are streamed together in that case.
     fn lacks_room_for_row_data(&self) -> bool {
         self.feed.is_some()
+            && self.sparse().is_none()
             && !self.data.get().is_plain()
             && self.row_buffers.get(&self.matrix, &self.space).is_err()
     }
@@ -143,19 +169,20 @@ impl<'a> Gpu<'a> {
                     Packed::new(
                         &mut job,
                         Framed::between(view, stored, frame),
-                        self.plain().project(view.outputs()),
+                        &self.plain().for_sparse(self.sparse().is_some()),
                     )
                 });
                 let source = Source {
                     matrix: &self.matrix,
-                    sender: self.feed.as_ref().map(|feed| feed.sender(&mut job, stored, keeps_nan)),
+                    sender: self.feed.as_ref().and_then(|feed| feed.sender(&mut job, stored, keeps_nan)),
+                    sparse: self.sparse(),
                     bypasses: reading.bypass.is_some()
                         || (reading.weighted && self.lacks_room_for_row_data()),
                     data: self.data.get(),
                     row_buffers: reading.weighted.then_some(&*self.row_buffers),
                     view,
                     frame: mapped.as_ref().unwrap_or(stored),
-                    shapes,
+                    shapes: shapes.for_sparse(self.sparse().is_some() && mapped.is_none()),
                 };
                 // The next pass must not be told of an upload that wgpu has refused.
                 let result = self.space.context.guard(|| pass(&mut job, &source))?;
@@ -188,6 +215,7 @@ impl<'a> Gpu<'a> {
             wish => wish == MatrixUnits::On,
         };
         Ok(is_wished
+            && self.sparse().is_none()
             && !context.claimed_units.is_empty()
             && !context.distrusts_subgroups.load(Ordering::Relaxed))
     }
@@ -310,12 +338,15 @@ impl<'a> Gpu<'a> {
         map: &Affine,
         pass: impl Fn(&mut Job<'_>, &Source<'_>) -> Result<T> + Sync,
     ) -> Result<T> {
-        if self.feed.is_none() || (self.matrix.is_filled() && self.basis.suits(map)) {
+        if self.feed.is_none()
+            || self.sparse().is_some()
+            || (self.matrix.is_filled() && self.basis.suits(map))
+        {
             let shapes = self.on_units([false; 2], |shapes| shapes.project(map.outputs()).units.is_some())?;
             return self.job(Reading { shapes, ..Reading::default() }, pass);
         }
         let mut frame = self.basis.about(&map.origin);
-        if matches!(self.feed, Some(Feed::Buffer(_))) {
+        if self.feed.as_ref().is_some_and(Feed::is_framed_on_device) {
             frame.shift.iter_mut().for_each(|shift| *shift = f64::from(*shift as f32));
         }
         self.job(Reading { bypass: Some((&frame, false)), ..Reading::default() }, pass)
@@ -338,7 +369,7 @@ impl<'a> Gpu<'a> {
             self.space.with_scratch(|scratch| fetch(&mut Job::new(&self.space, scratch), parts, rows))
         };
         match &self.feed {
-            Some(Feed::Host(x)) => View::gather_as(x, x.precision(), rows.len(), |i| rows[i]),
+            Some(Feed::Host(x)) => x.select(rows),
             Some(Feed::Buffer(region)) => fetch(std::slice::from_ref(region)).map(Values::F32),
             None => {
                 let (Matrix { layout, .. }, Frame { shift, scale, .. }) = (&*self.matrix, &self.basis.frame);

@@ -6,10 +6,13 @@ use rayon::prelude::*;
 use crate::backend::frame::{Frame, power_of_two, probe_rows};
 use crate::backend::{Affine, RowData};
 use crate::error::Result;
-use crate::real::{Precision, View};
+use crate::real::Precision;
+use crate::view::View;
 
 /// Scales stay within 2^±this, so that the product of two fits an `f64`.
 const EXPONENTS: i64 = 500;
+
+const MOST_PROBED: usize = 1 << 22;
 
 /// A frame, with the rows that it was taken from.
 #[derive(Clone)]
@@ -35,8 +38,13 @@ pub fn gains(map: &Affine, scale: &[f64], biases: &[f64]) -> Vec<f64> {
 impl Basis {
     pub fn of(x: View<'_>, data: &RowData<'_>) -> Result<Self> {
         let (rows, mut frame) = (probe_rows(x.dim().0, data.weights), Frame::of(x, data));
-        let probes: Array2<f64> = x.gather(rows.len(), |i| rows[i])?;
-        if x.precision() == Precision::Double {
+        // Fewer where the rows are sparse and very long.
+        let step = x.sparse().map_or(1, |_| (rows.len() * x.dim().1).div_ceil(MOST_PROBED).clamp(1, 10));
+        let probes: Array2<f64> = x.gather(rows.len().div_ceil(step), &|i| rows[i * step])?;
+        if let Some(x) = x.sparse() {
+            frame.scale =
+                x.largest().into_iter().map(|most| if most > 0.0 { gain_for(most) } else { 1.0 }).collect();
+        } else if x.precision() == Precision::Double {
             // Probes that are all 0 give no scale, and narrowing with a wrong one could flush the column to 0.
             frame.scale.par_iter_mut().enumerate().with_min_len(16).for_each(|(j, scale)| {
                 if probes.column(j).iter().all(|&v| v == 0.0) {

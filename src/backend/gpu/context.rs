@@ -332,8 +332,8 @@ impl Context {
         let (label, source) = (Some(kernel.name()), wgpu::ShaderSource::Wgsl(kernel.source().into()));
         let module = wgpu::ShaderModuleDescriptor { label, source };
         // SAFETY: every loop in `shaders/` counts up to a bound by a step of at least 1, every divisor is positive, and
-        // every index is held below the sizes that the host states, which are those of the bindings. What the rows and
-        // a caller's buffers hold is never an index.
+        // every index is held below the sizes that the host states, which are those of the bindings. What dense rows and
+        // a caller's buffers hold is never an index, and the host has used those of sparse rows with checks.
         let module = unsafe {
             self.device.create_shader_module_trusted(module, wgpu::ShaderRuntimeChecks::unchecked())
         };

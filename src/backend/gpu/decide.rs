@@ -37,8 +37,8 @@ impl Decide {
                 loss.width()
             )));
         }
-        let (models, tile) = (map.outputs() / loss.width(), shapes.project(map.outputs()));
-        let map = Packed::new(job, map, tile);
+        let models = map.outputs() / loss.width();
+        let map = Packed::new(job, map, shapes);
         let losses = matches!(output, Output::Residuals | Output::Verdicts)
             .then(|| if link_of(loss).is_some() { map.losses(job) } else { job.total(models, 1) });
         Ok(Self { map, loss, models, output, losses })

@@ -1,6 +1,6 @@
 //! Copies that a call makes on the device: the rows as mapped by a view, some of the columns, or a sample.
 //!
-//! Each gives `None` if there is no room for it.
+//! Each gives `None` if there is no room for it. Samples and columns of sparse rows are left to the host.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -70,6 +70,9 @@ impl Gpu<'_> {
     }
 
     pub fn mapped(&self, view: &Affine) -> Result<Option<Gpu<'_>>> {
+        if !self.takes(view) {
+            return Ok(None);
+        }
         let Some(copy) = self.blank_columns(self.basis.mapped(view))? else { return Ok(None) };
         self.fill(copy, Some(view), |job, source, copy| {
             source.walk(job, 0, &mut |job, rows, call| {
@@ -87,6 +90,9 @@ impl Gpu<'_> {
     }
 
     pub fn selected(&self, columns: &[usize]) -> Result<Option<Gpu<'_>>> {
+        if self.sparse().is_some() {
+            return Ok(None);
+        }
         let Some(copy) = self.blank_columns(self.basis.select(columns))? else { return Ok(None) };
         self.fill(copy, None, |job, source, copy| {
             let gather =
@@ -98,6 +104,9 @@ impl Gpu<'_> {
     }
 
     pub fn sampled(&self, draw: &Arc<Draw>) -> Result<Option<Gpu<'_>>> {
+        if self.sparse().is_some() {
+            return Ok(None);
+        }
         let (count, columns, chunk) =
             (draw.rows.len(), self.basis.columns(), self.matrix.layout.chunks.first());
         let (mut basis, data) = (self.basis.clone(), HeldRows::Drawn(draw.clone()));

@@ -8,11 +8,13 @@ use super::buffer::Region;
 use super::gather::{Gather, Rows};
 use super::job::Job;
 use super::scratch::{Role, Window};
-use super::upload::send_x;
+use super::upload::{send_raw, send_x};
 use crate::backend::frame::Frame;
 use crate::error::Result;
 use crate::parts::steps;
-use crate::real::{View, flat_mut, zeros};
+use crate::real::{flat_mut, zeros};
+use crate::sparse::SparseView;
+use crate::view::View;
 
 #[derive(Clone)]
 pub(crate) enum Feed<'a> {
@@ -22,7 +24,13 @@ pub(crate) enum Feed<'a> {
 
 /// A feed, ready to write rows in one frame.
 pub enum Sender<'s> {
-    Host { x: View<'s>, frame: &'s Frame, keeps_nan: bool },
+    Host {
+        x: View<'s>,
+        frame: &'s Frame,
+        keeps_nan: bool,
+    },
+    /// Values of one or two bytes, which the device widens.
+    Narrow(View<'s>, Gather),
     Buffer(&'s Region, Gather),
 }
 
@@ -34,31 +42,71 @@ impl Feed<'_> {
         }
     }
 
-    pub(super) fn sender<'s>(&'s self, job: &mut Job<'_>, frame: &'s Frame, keeps_nan: bool) -> Sender<'s> {
-        match self {
+    pub fn sparse(&self) -> Option<SparseView<'_>> {
+        if let Self::Host(x) = self { x.reborrow().sparse() } else { None }
+    }
+
+    /// Whether the device applies a frame, whose values must then be `f32`.
+    pub(super) fn is_framed_on_device(&self) -> bool {
+        !matches!(self, Self::Host(View::F32(_) | View::F64(_)))
+    }
+
+    pub(super) fn sender<'s>(
+        &'s self,
+        job: &mut Job<'_>,
+        frame: &'s Frame,
+        keeps_nan: bool,
+    ) -> Option<Sender<'s>> {
+        // The formats are the constants of `shaders/gather.wgsl`.
+        let mut gather = |format: u32| {
+            let columns = self.dim().1;
+            let mut gather =
+                Gather::new(job, (columns, columns.next_multiple_of(4)), (&[], &[]), Some(frame));
+            (gather.params.keeps_nan, gather.params.format) = (keeps_nan.into(), format);
+            gather
+        };
+        Some(match self {
+            Self::Buffer(region) => Sender::Buffer(region, gather(0)),
+            Self::Host(x @ View::F16(_)) => Sender::Narrow(x.reborrow(), gather(1)),
+            Self::Host(x @ View::Bf16(_)) => Sender::Narrow(x.reborrow(), gather(2)),
+            Self::Host(x @ View::U8(_)) => Sender::Narrow(x.reborrow(), gather(3)),
+            Self::Host(x @ View::I8(_)) => Sender::Narrow(x.reborrow(), gather(4)),
+            Self::Host(View::Sparse(_)) => return None,
             Self::Host(x) => Sender::Host { x: x.reborrow(), frame, keeps_nan },
-            Self::Buffer(region) => {
-                let widths = (region.columns, region.columns.next_multiple_of(4));
-                let mut gather = Gather::new(job, widths, (&[], &[]), Some(frame));
-                gather.params.keeps_nan = keeps_nan.into();
-                Sender::Buffer(region, gather)
-            }
-        }
+        })
     }
 }
 
 impl Sender<'_> {
     pub fn send(&self, job: &mut Job<'_>, rows: Range<usize>, to: &Window) -> Result<()> {
-        let (region, gather) = match self {
-            Self::Host { x, frame, keeps_nan } => return send_x(job, x.rows(rows), frame, *keeps_nan, to),
-            Self::Buffer(region, gather) => (region, gather),
-        };
-        let pitch = gather.params.width as usize;
-        steps(rows.clone(), region.rows_within(job.space.context.binding_limit())).try_for_each(|part| {
-            let source = Rows { window: region.window(part.clone()), pitch: region.pitch / 4 };
+        let widen = |job: &mut Job<'_>, gather: &Gather, source: Rows, part: Range<usize>| {
+            let pitch = gather.params.width as usize;
             let window = to.part(4 * pitch * (part.start - rows.start), 4 * pitch * part.len());
             gather.run(job, &source, &Rows { window, pitch }, 0, part.len())
-        })
+        };
+        match self {
+            Self::Host { x, frame, keeps_nan } => send_x(job, x.rows(rows.clone()), frame, *keeps_nan, to),
+            Self::Narrow(x, gather) => {
+                let pitch = (x.dim().1 * x.value_bytes()).div_ceil(4);
+                steps(rows.clone(), (job.space.work / 4 / pitch).max(1)).try_for_each(|part| {
+                    let window = job.window(Role::Parts, 4 * pitch * part.len())?;
+                    send_raw(job, x.rows(part.clone()), pitch, &window)?;
+                    widen(job, gather, Rows { window, pitch }, part)
+                })
+            }
+            Self::Buffer(region, gather) => {
+                steps(rows.clone(), region.rows_within(job.space.context.binding_limit())).try_for_each(
+                    |part| {
+                        widen(
+                            job,
+                            gather,
+                            Rows { window: region.window(part.clone()), pitch: region.pitch / 4 },
+                            part,
+                        )
+                    },
+                )
+            }
+        }
     }
 }
 

@@ -13,8 +13,10 @@ use super::kernel::{Kernel, Output, Product};
 use super::packed::{Framed, X_GAIN};
 use super::params;
 use super::product::Tiled;
+use super::scratch::Role;
 use super::settings::Fault;
 use super::shapes::Shapes;
+use super::sparse::multiply;
 use super::tables::{Tables, link_of};
 use super::walk::Source;
 use crate::backend::{Batch, Gradient, Loss};
@@ -36,8 +38,13 @@ pub fn gradient(job: &mut Job<'_>, source: &Source<'_>, batch: &Batch) -> Result
     }
     let (gains, tables) = (map.gains.clone(), Tables::of_batch(job, &source.data, batch, &[]));
     let mut sums = Gradient::empty(batch.targets.len(), map.outputs(), source.columns());
-    let kernels = kernels(job, source, batch.loss, batch.targets.len())?;
+    let kernels = if source.shapes.is_sparse {
+        Vec::new()
+    } else {
+        kernels(job, source, batch.loss, batch.targets.len())?
+    };
     match kernels[..] {
+        [] => sparse_products(job, source, batch.loss, (map, &tables), &mut sums)?,
         [kernel] => fused(job, source, (kernel, range.0), (map, &tables), &mut sums)?,
         _ => two_products(job, source, (batch.loss, range.0), (map, &tables), &mut sums)?,
     }
@@ -184,6 +191,30 @@ fn two_products(
             tiled.row(totals, 0, output, row);
             let [sum, overflows] = tiled.sums(totals, 0, output);
             *bias = if overflows == 0.0 { sum } else { f64::NAN };
+        });
+        sums.loss = decide.losses(totals);
+        Ok(())
+    })
+}
+
+fn sparse_products(
+    job: &mut Job<'_>,
+    source: &Source<'_>,
+    loss: Loss,
+    (map, tables): (Framed<'_>, &Tables),
+    sums: &mut Gradient,
+) -> Result<()> {
+    let decide = Decide::new(job, map, &source.shapes, loss, Output::Residuals)?;
+    let total = job.total(source.columns() + 1, decide.map.quads);
+    source.walk(job, 0, &mut |job, _, call| {
+        let call = tables.bind(job, call)?;
+        let (residuals, band) = (decide.run(job, &call)?, call.band.clone().expect("the rows are sparse"));
+        let products = multiply(job, (&call, &band.by_column), (residuals, total.quads), Role::Parts)?;
+        job.add(&products, total)
+    })?;
+    job.finish(|totals| {
+        for_each_output(sums, |output, row, bias| {
+            row.iter_mut().chain([bias]).enumerate().for_each(|(j, sum)| *sum = totals.get(total, j, output));
         });
         sums.loss = decide.losses(totals);
         Ok(())

@@ -1,8 +1,11 @@
 //! One pass in the making: its inputs, its dispatches, and the totals that come back.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use wgpu::Buffer;
 
+use super::band::Band;
 use super::context::BINDINGS;
 use super::failure::{NOT_FINITE, failure, lost, misshapen};
 use super::kernel::{Kernel, THREADS};
@@ -34,6 +37,8 @@ pub struct Input {
 pub struct Call {
     pub piece: Piece,
     pub x: Option<Window>,
+    /// How `x` is laid out, if the rows are sparse.
+    pub band: Option<Arc<Band>>,
     pub rows: Option<Window>,
     pub tables: Option<Window>,
     /// Bindings 6, 7 and 8, which each kernel names for itself.
@@ -160,12 +165,21 @@ impl<'j> Job<'j> {
                 let cost = (items.len() * grid.cost) as u64 * rows.len() as u64;
                 self.dispatch(kernel, bytemuck::bytes_of(&params), &call, [items.len(), runs], cost)?;
                 if let Some(total) = total {
-                    let offset = total.offset + Total { items: items.start, ..total }.bytes();
-                    self.reduce(call.output, runs, Total { offset, items: items.len(), ..total })?;
+                    self.reduce(call.output, runs, total.of(items.clone()))?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// Adds one result for each item to a total.
+    pub fn add(&mut self, results: &Window, total: Total) -> Result<()> {
+        let bytes = total.quads * QUAD;
+        steps(0..total.items, (GRID * 16 / total.quads).max(1).next_multiple_of(ALIGN / QUAD)).try_for_each(
+            |items| {
+                self.reduce(Some(results.part(items.start * bytes, items.len() * bytes)), 1, total.of(items))
+            },
+        )
     }
 
     fn reduce(&mut self, input: Option<Window>, parts: usize, total: Total) -> Result<()> {

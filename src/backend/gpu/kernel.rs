@@ -64,6 +64,7 @@ pub enum Kernel {
     Gather,
     Reduce,
     Tally,
+    Sparse,
     Moments(Measure),
     Softmax(Output),
     /// With a `subgroup` of 1 it is core WGSL.
@@ -162,6 +163,7 @@ impl Kernel {
             Self::Gather => "gather",
             Self::Reduce => "reduce",
             Self::Tally => "tally",
+            Self::Sparse => "sparse",
             Self::Moments(_) => "moments",
             Self::Softmax(_) => "softmax",
             Self::Gradient { .. } => "gradient",
@@ -190,6 +192,7 @@ impl Kernel {
         let source = match self {
             Self::Gather => Source::plain().text(files!("gather")),
             Self::Reduce => Source::plain().text(files!("stage" "reduce")),
+            Self::Sparse => Source::plain().text(files!("sparse")),
             Self::Tally => Source::plain().text(files!("stage" "tally")),
             Self::Moments(measure) => {
                 Source::plain().choice("MEASURE", measure).text(files!("stage" "moments"))

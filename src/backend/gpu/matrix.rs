@@ -2,13 +2,19 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use super::band::Band;
 use super::basis::Basis;
 use super::context::Context;
+use super::failure::{NOT_FINITE, lock};
+use super::job::Job;
 use super::layout::{Layout, QUAD, ROW};
+use super::scratch::Window;
+use super::upload::send_words;
 use super::workspace::{Account, Held, Workspace};
 use crate::error::Result;
+use crate::sparse::SparseView;
 
 pub(crate) struct Matrix {
     pub(super) context: Arc<Context>,
@@ -21,6 +27,8 @@ pub(crate) struct Matrix {
     /// Whether `f16` carries every column well, once that is known.
     pub(super) fits_halves: OnceLock<bool>,
     chunks: OnceLock<Vec<Held>>,
+    /// Sparse rows lie in these, one for each chunk, and the chunks themselves are empty.
+    bands: Mutex<Vec<(Arc<Band>, Held)>>,
 }
 
 impl Matrix {
@@ -31,8 +39,8 @@ impl Matrix {
         rows: usize,
         account: Account,
     ) -> Self {
-        let (filled, fits_halves, chunks) = Default::default();
-        Self { context: context.clone(), basis, layout, rows, account, filled, fits_halves, chunks }
+        let (filled, fits_halves, chunks, bands) = Default::default();
+        Self { context: context.clone(), basis, layout, rows, account, filled, fits_halves, chunks, bands }
     }
 
     pub(super) fn is_filled(&self) -> bool {
@@ -43,7 +51,8 @@ impl Matrix {
     pub(super) fn chunks(&self, space: &Workspace) -> &[Held] {
         self.chunks.get_or_init(|| {
             let row_bytes = self.layout.quads * QUAD;
-            let allocate = |rows: &Range<usize>| space.hold(rows.len() * row_bytes, &self.account).ok();
+            let allocate =
+                |rows: &Range<usize>| space.hold(QUAD.max(rows.len() * row_bytes), &self.account).ok();
             let mut chunks: Vec<Held> = self.layout.chunks.iter().map_while(allocate).collect();
             if chunks.len() < self.layout.chunks.len() {
                 // Streaming the rest needs some room, and so do the weights and classes of what stays.
@@ -51,6 +60,25 @@ impl Matrix {
             }
             chunks
         })
+    }
+
+    /// Chunk `index` of the sparse `x`, which is sent now unless the matrix is filled.
+    pub(super) fn band(
+        &self,
+        job: &mut Job<'_>,
+        x: SparseView<'_>,
+        index: usize,
+    ) -> Result<(Arc<Band>, Window)> {
+        if !self.is_filled() {
+            lock(&self.bands).truncate(index);
+            let (band, words) =
+                Band::new(x.rows(self.layout.chunks[index].clone()), &self.basis.frame).ok_or(NOT_FINITE)?;
+            let held = job.space.hold(4 * words.len(), &self.account)?;
+            send_words(job, &words, &Window::whole(&held.buffer))?;
+            lock(&self.bands).push((Arc::new(band), held));
+        }
+        let (band, held) = &lock(&self.bands)[index];
+        Ok((band.clone(), Window::whole(&held.buffer)))
     }
 
     /// The rows of those chunks.

@@ -4,6 +4,7 @@
 //! Each group of modules below uses only the groups above it.
 
 // Plain data and arithmetic.
+mod band;
 mod basis;
 mod kernel;
 mod layout;
@@ -25,6 +26,7 @@ mod feed;
 mod gather;
 mod matrix;
 mod packed;
+mod sparse;
 mod tables;
 mod upload;
 mod walk;

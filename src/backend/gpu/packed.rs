@@ -10,6 +10,8 @@ use super::kernel::{Kernel, Link, Output, Tile};
 use super::layout::QUAD;
 use super::params;
 use super::scratch::{Role, Window};
+use super::shapes::Shapes;
+use super::sparse::multiply;
 use super::totals::Total;
 use crate::backend::Affine;
 use crate::backend::frame::Frame;
@@ -93,11 +95,28 @@ pub struct Packed {
     pub tile: Tile,
     /// Coefficients, with the columns that they cover.
     spans: Vec<(Input, Range<usize>)>,
+    /// For sparse rows: each column's coefficients, and then the biases. The only span is then an empty one after
+    /// the first, with which the kernel applies a loss to the values that it finds.
+    by_column: Option<Input>,
 }
 
 impl Packed {
-    pub fn new(job: &mut Job<'_>, map: Framed<'_>, tile: Tile) -> Self {
+    pub fn new(job: &mut Job<'_>, map: Framed<'_>, shapes: &Shapes) -> Self {
+        let tile = shapes.project(map.outputs());
         let (map, width) = (map.stored_for(tile.units.is_some()), tile.width);
+        let (quads, columns) = (map.outputs().div_ceil(4), map.scale.len());
+        if shapes.is_sparse {
+            let (input, words) = job.input((columns + 1) * 4 * quads);
+            words.par_chunks_mut(4 * quads).enumerate().with_min_len(1 + 4096 / quads).for_each(
+                |(j, words)| {
+                    let value =
+                        |output| if j < columns { map.coefficient(output, j) } else { map.bias(output) };
+                    words.iter_mut().enumerate().for_each(|(output, word)| *word = value(output));
+                },
+            );
+            let zeros = job.input(2 * map.outputs().next_multiple_of(width)).0;
+            return Self { quads, tile, spans: vec![(zeros, 4..4)], by_column: Some(input) };
+        }
         let pack = |span: Range<usize>| {
             let lines = 2 + span.len().next_multiple_of(tile.step);
             let (input, words) = job.input(map.outputs().div_ceil(width) * lines * width);
@@ -113,11 +132,7 @@ impl Packed {
             });
             (input, span)
         };
-        Self {
-            quads: map.outputs().div_ceil(4),
-            tile,
-            spans: steps(0..map.scale.len(), SPAN).map(pack).collect(),
-        }
+        Self { quads, tile, spans: steps(0..columns, SPAN).map(pack).collect(), by_column: None }
     }
 
     pub fn row_bytes(&self) -> usize {
@@ -148,6 +163,15 @@ impl Packed {
         losses: Option<Total>,
     ) -> Result<Window> {
         let values = job.window(role, call.piece.end_row as usize * self.row_bytes())?;
+        let mut call = call.clone();
+        if let Some((input, band)) = self.by_column.zip(call.band.clone()) {
+            let coefficients = job.bind(input)?.expect("inputs have a buffer");
+            multiply(job, (&call, &band.by_row), (coefficients, self.quads), role)?;
+            if output == Output::Decisions {
+                return Ok(values);
+            }
+            call.piece.quads = 1;
+        }
         for (input, span) in &self.spans {
             let params = params::Project {
                 first_quad: span.start as u32 / 4,

@@ -27,7 +27,7 @@ shared! {
     Batch { x_gain: f32, residual_gain: f32 }
     Gather {
         source_start: u32, source_pitch: u32, out_start: u32, out_pitch: u32, width: u32, columns: u32,
-        row_list: u32, column_list: u32, frame: u32, as_integers: u32, keeps_nan: u32
+        row_list: u32, column_list: u32, frame: u32, as_integers: u32, keeps_nan: u32, format: u32
     }
     Gradient { group_quads: u32 }
     Moments { across: u32, tiles: u32, least: f32, most: f32 }
@@ -38,5 +38,6 @@ shared! {
         b_gain: f32
     }
     Softmax { pitch: u32, width: u32, team: u32 }
+    Sparse { starts: u32, pairs: u32, quads: u32 }
     Tally { pitch: u32, width: u32, classes: u32, across: u32, tiles: u32 }
 }

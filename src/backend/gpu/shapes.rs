@@ -20,6 +20,8 @@ pub struct Shapes {
     /// The matrix units, if any, for products that sum over columns and for those that sum over rows.
     over_columns: Option<Units>,
     over_rows: Option<Units>,
+    /// Whether the rows are sparse, and take the kernel of their own.
+    pub is_sparse: bool,
 }
 
 impl Shapes {
@@ -32,7 +34,11 @@ impl Shapes {
     pub fn new(Tiles { threads, edge, .. }: Tiles, workgroup_bytes: usize) -> Self {
         let fits = workgroup_bytes >= PLAIN_BYTES;
         let (threads, edge) = if fits { (threads, edge) } else { (threads.min(128), edge.min(64)) };
-        Self { threads, edge, workgroup_bytes, over_columns: None, over_rows: None }
+        Self { threads, edge, workgroup_bytes, over_columns: None, over_rows: None, is_sparse: false }
+    }
+
+    pub fn for_sparse(self, is_sparse: bool) -> Self {
+        Self { is_sparse, ..self }
     }
 
     pub fn with_units(self, over_columns: Option<Units>, over_rows: Option<Units>) -> Self {

@@ -15,6 +15,11 @@ impl Total {
     pub fn bytes(&self) -> usize {
         self.items * self.quads * self.slots * 2 * QUAD
     }
+
+    /// That of some items.
+    pub fn of(self, items: std::ops::Range<usize>) -> Self {
+        Self { offset: self.offset + Self { items: items.start, ..self }.bytes(), items: items.len(), ..self }
+    }
 }
 
 /// All totals of a pass, on the host.

@@ -14,7 +14,7 @@ use super::shapes::Shapes;
 /// The kernels of some shapes, with each choice and each size at least once.
 fn kernels(shapes: Shapes, subgroup: usize) -> HashSet<Kernel> {
     use Output::*;
-    let mut all = HashSet::from([Kernel::Gather, Kernel::Reduce, Kernel::Tally]);
+    let mut all = HashSet::from([Kernel::Gather, Kernel::Reduce, Kernel::Tally, Kernel::Sparse]);
     all.extend([Measure::Moments, Measure::Range].map(Kernel::Moments));
     all.extend([Residuals, Verdicts, Chances, Classes, Probabilities, LogProbabilities].map(Kernel::Softmax));
     let links = [Link::Logistic, Link::SquaredHinge, Link::Squares];
@@ -111,6 +111,7 @@ fn host_structs_match_the_shaders() {
         let own = match kernel {
             Kernel::Gather => params::Gather::FIELDS,
             Kernel::Reduce => params::Reduce::FIELDS,
+            Kernel::Sparse => params::Sparse::FIELDS,
             Kernel::Tally => params::Tally::FIELDS,
             Kernel::Moments(_) => params::Moments::FIELDS,
             Kernel::Softmax(_) => params::Softmax::FIELDS,

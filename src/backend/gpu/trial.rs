@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use crate::backend::rows::uniform;
 use crate::backend::{Affine, Backend, Batch, Loss, Pass, Reference, Reply, RowData, Weighting};
-use crate::real::View;
+use crate::view::View;
 
 /// Several steps of rows, the last ragged.
 const ROWS: usize = 75;

@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use ndarray::ArrayView2;
+use bytemuck::Pod;
+use ndarray::{ArrayView2, ArrayViewMut2, s};
 use rayon::prelude::*;
 use wgpu::BufferUsages;
 
@@ -17,8 +18,9 @@ use crate::backend::RowData;
 use crate::backend::frame::Frame;
 use crate::error::Result;
 use crate::parts::steps;
-use crate::real::{Real, View, either};
+use crate::real::Number;
 use crate::simd::{SimdLevel, with_simd};
+use crate::view::{View, either};
 
 const RING: usize = 3;
 /// Rows are converted in cache, this many bytes at a time, because mapped memory must be written in order.
@@ -26,7 +28,7 @@ const BLOCK: usize = 64 << 10;
 
 /// Writes `convert`(x, shift, scale) into padded rows.
 #[inline(always)]
-fn narrow<T: Real, S: Copy>(
+fn narrow<T: Number, S: Copy>(
     x: ArrayView2<'_, T>,
     (shift, scale): (&[S], &[S]),
     convert: impl Fn(T, S, S) -> f32,
@@ -57,19 +59,42 @@ pub fn send_x(job: &mut Job<'_>, x: View<'_>, frame: &Frame, keeps_nan: bool, to
     job.space.settings.count(|counters| counters.upload_bytes += (rows * row_bytes) as u64);
     // The same result either way, with twice the lanes and no conversions in `f32`.
     let single = exactly_single(&frame.shift).zip(exactly_single(&frame.scale));
+    let Frame { shift, scale, .. } = frame;
     let fill = |rows: Range<usize>, out: &mut [f32]| {
         with_simd!(SimdLevel::best(), _simd => {
             match (x.rows(rows), &single) {
                 (View::F32(x), Some((shift, scale))) => narrow(x, (shift, scale), |v, a, b| (v - a) * b, out),
-                (x, _) => {
-                    let frame = (&frame.shift[..], &frame.scale[..]);
-                    either!(x, x => narrow(x, frame, |v, a, b| ((v.f64() - a) * b) as f32, out))
-                }
+                (View::F32(x), _) => narrow(x, (shift, scale), |v, a, b| ((v.f64() - a) * b) as f32, out),
+                (View::F64(x), _) => narrow(x, (shift, scale), |v, a, b| ((v - a) * b) as f32, out),
+                _ => unreachable!("the other kinds are sent as they are stored"),
             }
             out.iter().fold(true, |good, v| good & (v.is_finite() | (keeps_nan & v.is_nan())))
         })
     };
     send(job, rows, row_bytes, to, &fill)
+}
+
+/// Sends all of a dense `x` as it is stored, each row padded to this many words.
+pub fn send_raw(job: &mut Job<'_>, x: View<'_>, words: usize, to: &Window) -> Result<()> {
+    fn copy<T: Pod>(x: ArrayView2<'_, T>, out: &mut [f32]) {
+        let out: &mut [T] = bytemuck::cast_slice_mut(out);
+        let out =
+            ArrayViewMut2::from_shape((x.nrows(), out.len() / x.nrows()), out).expect("the rows are whole");
+        out.slice_move(s![.., ..x.ncols()]).assign(&x);
+    }
+    job.space.settings.count(|counters| counters.upload_bytes += (4 * words * x.dim().0) as u64);
+    send(job, x.dim().0, 4 * words, to, &|rows, out| {
+        either!(x.rows(rows), x => copy(x, out));
+        true
+    })
+}
+
+pub fn send_words(job: &mut Job<'_>, words: &[u32], to: &Window) -> Result<()> {
+    job.space.settings.count(|counters| counters.upload_bytes += 4 * words.len() as u64);
+    send(job, words.len(), 4, to, &|range, out| {
+        out.copy_from_slice(bytemuck::cast_slice(&words[range]));
+        true
+    })
 }
 
 /// Sends the weights, in this `unit`, and the classes and groups of `rows` rows.

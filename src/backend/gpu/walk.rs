@@ -1,8 +1,11 @@
 //! Hands a pass its rows piece by piece, wherever they are: resident, streamed, or mapped by a view.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::band::Band;
+use super::failure::failure;
 use super::feed::Sender;
 use super::job::{Call, Job};
 use super::layout::{QUAD, ROW};
@@ -16,12 +19,15 @@ use crate::backend::RowData;
 use crate::backend::frame::Frame;
 use crate::error::Result;
 use crate::parts::steps;
+use crate::sparse::SparseView;
 
 /// The rows of a pass.
 pub struct Source<'s> {
     pub matrix: &'s Matrix,
     /// Sends the rows that are not on the device. A copy that the device made has none.
     pub sender: Option<Sender<'s>>,
+    /// The rows, if they are sparse. Those have no sender, and are never streamed.
+    pub sparse: Option<SparseView<'s>>,
     /// Whether to stream all rows, as the sender has a frame of its own.
     pub bypasses: bool,
     pub data: RowData<'s>,
@@ -50,13 +56,18 @@ impl Source<'_> {
     pub fn walk<'j>(&self, job: &mut Job<'j>, row_bytes: usize, visit: &mut Visit<'_, 'j>) -> Result<()> {
         job.start()?;
         let row_bytes = row_bytes.max(if self.view.is_some() { 4 * self.quads() * QUAD } else { 0 });
-        let longest = job.space.work.checked_div(row_bytes).map_or(usize::MAX / 2, |rows| rows.max(1));
+        let longest = job
+            .space
+            .work
+            .checked_div(row_bytes)
+            .filter(|_| self.sparse.is_none())
+            .map_or(usize::MAX / 2, |rows| rows.max(1));
         self.blocks(job, self.matrix.rows, &mut |job, block, whole| {
             for rows in steps(block.clone(), longest) {
                 let (mut call, skip) = (whole.clone(), (rows.start - block.start) as u32);
                 call.piece = Piece { x_row: skip, info_row: skip, end_row: rows.len() as u32, ..call.piece };
                 if let Some(view) = &self.view {
-                    call.x = Some(view.decisions(job, Role::View, &call)?);
+                    (call.x, call.band) = (Some(view.decisions(job, Role::View, &call)?), None);
                     call.piece = Piece { x_row: 0, quads: self.quads() as u32, ..call.piece };
                 }
                 visit(job, rows, call)?;
@@ -80,25 +91,37 @@ impl Source<'_> {
         let resident_data =
             row_buffers.filter(|_| !self.bypasses).map_or(Ok(&[][..]), |all| all.get(matrix, space))?;
         let data_filled = row_buffers.is_some_and(|buffers| buffers.filled.load(Ordering::Acquire));
-        let mut piece =
-            |job: &mut Job<'j>, rows: Range<usize>, x: Window, info: Option<Window>, filled: [bool; 2]| {
-                if let Some(sender) = self.sender.as_ref().filter(|_| !filled[0]) {
-                    sender.send(job, rows.clone(), &x)?;
-                }
-                if let Some(info) = info.as_ref().filter(|_| !filled[1]) {
-                    send_row_data(job, &data.slice(rows.clone()), rows.len(), self.frame.weight_unit, info)?;
-                }
-                let (quads, has_rows) = (layout.quads as u32, info.is_some().into());
-                let piece = Piece { quads, has_rows, label_bits: label_bits(data), ..Piece::default() };
-                visit(job, rows, Call { piece, x: Some(x), rows: info, ..Call::default() })
-            };
+        let mut piece = |job: &mut Job<'j>,
+                         rows: Range<usize>,
+                         (band, x): (Option<Arc<Band>>, Window),
+                         info: Option<Window>,
+                         filled: [bool; 2]| {
+            if let Some(sender) = self.sender.as_ref().filter(|_| !filled[0]) {
+                sender.send(job, rows.clone(), &x)?;
+            }
+            if let Some(info) = info.as_ref().filter(|_| !filled[1]) {
+                send_row_data(job, &data.slice(rows.clone()), rows.len(), self.frame.weight_unit, info)?;
+            }
+            let (quads, has_rows) = (layout.quads as u32, info.is_some().into());
+            let piece = Piece { quads, has_rows, label_bits: label_bits(data), ..Piece::default() };
+            visit(job, rows, Call { piece, x: Some(x), band, rows: info, ..Call::default() })
+        };
         let streamed = layout.chunks[..chunks.len()].last().map_or(0, |rows| rows.end)..end;
-        let uploads = matches!(self.sender, Some(Sender::Host { .. })) && !(filled && streamed.is_empty());
+        if self.sparse.is_some() && !streamed.is_empty() {
+            return Err(failure("sparse rows must all fit on the device"));
+        }
+        let is_from_host =
+            self.sparse.is_some() || matches!(self.sender, Some(Sender::Host { .. } | Sender::Narrow(..)));
+        let uploads = is_from_host && !(filled && streamed.is_empty());
         space.settings.count(|counters| counters.uploads += u64::from(uploads));
 
         for (i, (chunk, rows)) in chunks.iter().zip(&layout.chunks).enumerate() {
             let info = resident_data.get(i).map(|held| Window::whole(&held.buffer));
-            piece(job, rows.clone(), Window::whole(&chunk.buffer), info, [filled, data_filled])?;
+            let x = match self.sparse {
+                Some(x) => matrix.band(job, x, i).map(|(band, words)| (Some(band), words))?,
+                None => (None, Window::whole(&chunk.buffer)),
+            };
+            piece(job, rows.clone(), x, info, [filled, data_filled])?;
         }
         let most = layout.streamed_rows().min(streamed.len());
         let split = (most * layout.quads * QUAD).next_multiple_of(ALIGN);
@@ -107,7 +130,7 @@ impl Source<'_> {
             piece(
                 job,
                 rows,
-                slot.part(0, split),
+                (None, slot.part(0, split)),
                 row_buffers.map(|_| slot.part(split, most * ROW)),
                 [false; 2],
             )?;

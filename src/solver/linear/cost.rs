@@ -22,6 +22,8 @@ const OVERHEAD: f64 = 1e5;
 const ASSEMBLY: f64 = 300.0;
 /// A rough curvature pass, as a share of an exact one.
 const ROUGH: f64 = 0.6;
+/// A sweep of coordinate descent, which has one thread and goes at random, in passes.
+const SWEEP: f64 = 2.0;
 /// About a millisecond.
 const UNNOTICED: f64 = 1e8;
 
@@ -91,7 +93,10 @@ impl Rung {
             let kept = class_rows(objective) as f64;
             let cost = outputs * (rows * (2.0 * side + 4.0 * LOSS) + kept * kept * (2.0 * side + ASSEMBLY));
             // The kept rows must hold much of a class's curvature, and be cheaper than its block.
-            let suits = rows <= 4.0 * kept * outputs && side >= 1.5 * kept && outputs >= 8.0;
+            let suits = rates.density.is_none()
+                && rows <= 4.0 * kept * outputs
+                && side >= 1.5 * kept
+                && outputs >= 8.0;
             return (suits && objective.is_smooth() && rows * side <= MOST_COPIED).then_some(Self {
                 form,
                 on_sample,
@@ -105,9 +110,9 @@ impl Rung {
             _ => return None,
         };
         let product =
-            rates.operation * side * if objective.columns >= rates.rough_columns { ROUGH } else { 1.0 };
+            rates.squaring(side * side) * if objective.columns >= rates.rough_columns { ROUGH } else { 1.0 };
         let entries = blocks * order * order;
-        let cost = scatters * (rows * side * (product + rates.read) + OVERHEAD)
+        let cost = scatters * (rows * (product + rates.reading(side)) + OVERHEAD)
             + rows * outputs * LOSS * rates.operation
             + entries * (order + ASSEMBLY);
         (entries <= most).then_some(Self { form, on_sample, cost, entries })
@@ -184,16 +189,18 @@ impl Ladder {
 }
 
 /// Whether exact Newton steps in `f64`, on the host, take no time worth saving.
-pub(super) fn is_small(objective: &Objective, survey: &Survey<'_>) -> bool {
-    Rung::at(objective, Form::Joint, false, survey.rows, Rates::HOST)
+pub(super) fn is_small(objective: &Objective, context: &Context<'_>) -> bool {
+    let rates = Rates { density: context.passes.rates().density, ..Rates::HOST };
+    Rung::at(objective, Form::Joint, false, context.survey.rows, rates)
         .is_some_and(|rung| rung.cost <= UNNOTICED)
 }
 
 /// One model's share of a gradient pass that serves `models` models, with its step.
 pub(super) fn pass(objective: &Objective, rows: f64, rates: Rates, models: usize) -> f64 {
     let (side, outputs) = (objective.columns as f64 + 1.0, objective.outputs() as f64);
-    let (own, shared) = (rows * outputs * (4.0 * side + LOSS), rows * side * rates.read + rates.round_trip);
-    own * rates.operation + shared / models as f64 + STEP * outputs * side + OVERHEAD
+    let own = rows * outputs * (rates.multiplying(4.0 * side) + LOSS * rates.operation);
+    let shared = rates.reading(rows * side) + rates.round_trip;
+    own + shared / models as f64 + STEP * outputs * side + OVERHEAD
 }
 
 /// About the trace of the loss's Hessian over the ridge. If it is small, the ridge rules all but a few directions.
@@ -235,6 +242,11 @@ pub(super) fn kink_rows(objective: &Objective) -> usize {
     margin_rows(objective, 0.0).max((2.0 * (objective.rows() * objective.columns as f64).sqrt()) as usize)
 }
 
+/// Whether those rows can be fetched.
+pub(super) fn kink_fits(objective: &Objective) -> bool {
+    kink_rows(objective).min(objective.rows() as usize) * objective.columns <= MOST_AT_KINK
+}
+
 /// Whether the interior-point method would cost less than `iterations` of descent have, which cost `spent`.
 pub(super) fn margin_is_cheaper(objective: &Objective, value: f64, iterations: usize, spent: f64) -> bool {
     let (rows, side) =
@@ -245,6 +257,28 @@ pub(super) fn margin_is_cheaper(objective: &Objective, value: f64, iterations: u
     iterations >= if objective.is_smooth() { 16 } else { 4 }
         && rows * side <= MOST_FETCHED as f64
         && steps * (order + 100.0) * (2.0 * rows * side + order * order) <= spent
+}
+
+/// The sweeps that coordinate descent gets for a model of sparse rows, if it should be tried at all.
+///
+/// It needs a penalty, and the intercept where X is 0. Columns with large offsets would make all rows alike.
+pub(super) fn coordinate_sweeps(context: &Context<'_>, problem: &Problem, models: usize) -> Option<usize> {
+    let (Context { passes, survey, .. }, objective) = (context, context.objective(problem));
+    let is_offset = |j: usize| {
+        survey.origin[j] != 0.0 && survey.varied[j] > 0.5 && survey.origin[j].abs() > 30.0 * survey.spread[j]
+    };
+    let suits = !objective.unpenalised
+        && (objective.outputs() == 1 || !objective.shares.contains(&0.0))
+        && (!objective.is_constrained() || problem.units.anchor.iter().all(|&anchor| anchor == 0.0))
+        && !(0..objective.columns).any(is_offset);
+    let (ladder, rates) = (Ladder::new(context, &objective, models), passes.rates());
+    let sweep = SWEEP * pass(&objective, survey.rows, Rates { density: rates.density, ..Rates::HOST }, 1);
+    let hessian =
+        ladder.rungs.iter().find(|rung| rung.form.is_dense()).map_or(f64::INFINITY, |rung| rung.cost);
+    // A GPU takes passes, but the plain hinge has no method that it could run.
+    let is_cheaper =
+        if problem.is_hinge { hessian > sweep } else { rates.is_near() && hessian > 3.0 * sweep };
+    (suits && is_cheaper && !is_small(&objective, context)).then(|| (50.0 + 20.0 * hessian / sweep) as usize)
 }
 
 /// The steps of descent that cost as much as solving `models` like this one in the span of the rows would.

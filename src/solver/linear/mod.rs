@@ -7,10 +7,12 @@
 //! | the problem | [`problem`] poses it, [`survey`] looks at X, and [`objective`] gives F in the solver's coordinates |
 //! | the choice of route | [`route`], by the costs in [`cost`] |
 //! | the main method | [`descent`], on a [`hessian`] and a [`history`], with [`proximal`] steps for an L1 term |
+//! | sparse rows of many columns | [`coordinate`] descent |
 //! | methods that shrink the problem | [`working`] to some columns, [`span`] to the rows' span, [`margin`] to some rows |
 //! | the end | [`stop`], which alone can declare an optimum |
 
 mod context;
+mod coordinate;
 mod cost;
 mod descent;
 mod hessian;

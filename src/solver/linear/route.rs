@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::context::{Context, Solution};
 use super::cost::{self, Form, Ladder};
 use super::problem::{Problem, Problems, Start};
-use super::{margin, span, working};
+use super::{coordinate, margin, span, working};
 use crate::backend::{Census, Passes};
 use crate::error::Result;
 use crate::solver::dense::reserve_buffers;
@@ -21,29 +21,66 @@ const HINGE_START: f64 = 0.01;
 /// A method that shrinks the problem fills in the solutions that it finds, and leaves the others to descent.
 pub(crate) fn solve(passes: &Passes<'_>, census: &Census, problems: &Problems) -> Result<Vec<Solution>> {
     reserve_buffers()?;
-    let loosen = |model: &Problem| Problem {
+    let context = Context::new(passes.draft(), census, problems)?;
+    let tried = coordinate::solve(&context, &problems.models)?;
+    // What is left goes on from there. A plain hinge starts with a rough fit of the squared one.
+    let resume = |(model, tried): (&Problem, &Option<Solution>)| Problem {
         tolerance: if model.is_hinge { HINGE_START } else { model.tolerance },
+        start: tried.as_ref().map_or(model.start.clone(), Solution::as_start),
+        most_iterations: model.most_iterations - tried.as_ref().map_or(0, |tried| tried.iterations),
         ..model.clone()
     };
-    let loosened = problems.models.iter().any(|model| model.is_hinge).then(|| Problems {
-        models: problems.models.iter().map(loosen).collect(),
+    let is_over = |model: &Problem, tried: &Solution| {
+        tried.ending.is_optimum()
+            || tried.iterations >= model.most_iterations
+            || (model.is_hinge && !cost::kink_fits(&context.objective(model)))
+    };
+    let is_open: Vec<bool> = problems
+        .models
+        .iter()
+        .zip(&tried)
+        .map(|(model, tried)| !tried.as_ref().is_some_and(|tried| is_over(model, tried)))
+        .collect();
+    let open = || {
+        problems
+            .models
+            .iter()
+            .zip(&tried)
+            .zip(&is_open)
+            .filter(|(_, is_open)| **is_open)
+            .map(|(pair, _)| pair)
+    };
+    let rest = Problems {
+        models: open().map(resume).collect(),
         weightings: problems.weightings.clone(),
         ..*problems
-    });
-    let context = Context::new(passes.draft(), census, loosened.as_ref().unwrap_or(problems))?;
-    let mut found: Vec<Option<Solution>> = vec![None; problems.models.len()];
-    on_working_sets(&context, &mut found)?;
-    span::solve(&context, &mut found)?;
-    along_paths(&context, &mut found)?;
+    };
+    let context = Context { problems: &rest, ..context };
+    let mut found = by_passes(&context, &Vec::from_iter(open().map(|(model, _)| model)))?.into_iter();
+    passes.watch().note(None);
+    let last = |(tried, is_open): (Option<Solution>, bool)| match is_open {
+        true => found.next().map(|found| Solution {
+            iterations: found.iterations + tried.map_or(0, |tried| tried.iterations),
+            ..found
+        }),
+        false => tried,
+    };
+    Ok(tried.into_iter().zip(is_open).filter_map(last).collect())
+}
+
+/// Solves the context's models, and then the plain hinges among the `originals` that they stand for.
+fn by_passes(context: &Context<'_>, originals: &[&Problem]) -> Result<Vec<Solution>> {
+    let mut found: Vec<Option<Solution>> = vec![None; originals.len()];
+    on_working_sets(context, &mut found)?;
+    span::solve(context, &mut found)?;
+    along_paths(context, &mut found)?;
     let mut found: Vec<Solution> = found.into_iter().flatten().collect();
-    let mut hinges: Vec<_> =
-        problems.models.iter().zip(&mut found).filter(|(model, _)| model.is_hinge).collect();
+    let mut hinges: Vec<_> = originals.iter().zip(&mut found).filter(|(model, _)| model.is_hinge).collect();
     // Each holds rows of its own.
     for some in hinges.chunks_mut(rayon::current_num_threads().min(8)) {
         some.par_iter_mut()
-            .try_for_each(|(model, solution)| margin::hinge::solve(&context, model, solution))?;
+            .try_for_each(|(model, solution)| margin::hinge::solve(context, model, solution))?;
     }
-    passes.watch().note(None);
     Ok(found)
 }
 

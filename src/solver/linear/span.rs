@@ -19,9 +19,10 @@ use super::stop::{Ending, Excess};
 use super::{descent, margin};
 use crate::backend::{Affine, Sample, Target};
 use crate::error::Result;
-use crate::real::{Values, expect_room};
+use crate::real::expect_room;
 use crate::solver::damped::Damped;
 use crate::solver::wide::WideRows;
+use crate::view::Values;
 
 /// With fewer columns a Hessian is cheap anyway.
 const FEWEST_COLUMNS: usize = 512;

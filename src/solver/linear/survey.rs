@@ -116,12 +116,12 @@ impl<'a> Survey<'a> {
         let count = probed.len().min(probes + 1);
         let probed: Vec<usize> = (0..count).map(|i| probed[i * probed.len() / count]).collect();
         let (mut origin, (spread, varied)) =
-            describe_columns(x, &probed, |_, lines| describe(lines)).into_iter().unzip();
+            describe_columns(x, &probed, &|_, lines| describe(lines)).into_iter().unzip();
         if probed.len() < 3 {
             origin = passes.moments_of(&weightings[0], false)?.mean;
         }
         let worth_asking = (256..=4096).contains(&columns) && probed.len() >= 12;
-        let uncorrelated = worth_asking && coupling(x.gather(probed.len(), |i| probed[i])?) < 1.5;
+        let uncorrelated = worth_asking && coupling(x.gather(probed.len(), &|i| probed[i])?) < 1.5;
         let mut survey =
             Self { census, rows, sample, origin, spread, varied, uncorrelated, moments: OnceLock::new() };
         // With no penalty to go by, the stop needs the scale of every column.

@@ -90,7 +90,7 @@ impl<'a> Driver<'a> {
         let mut ending = model.ending.expect("a model on all rows ends by the referee");
         if ending.is_optimum()
             && self.context.problems.polish
-            && cost::is_small(&model.objective, &self.context.survey)
+            && cost::is_small(&model.objective, self.context)
             && !model.problem.is_loose()
         {
             ending = polish::polish(self.context, &mut model)?.unwrap_or(ending);

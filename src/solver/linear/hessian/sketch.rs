@@ -24,7 +24,7 @@ impl Sketch {
             return Ok(None);
         };
         // Each step reads `top` four times in f64, which should stay well below a pass.
-        let rank = (survey.rows / 48.0).min(56.0).min(passes.columns() as f64 / 8.0);
+        let rank = (passes.rates().stored(survey.rows) / 48.0).min(56.0).min(passes.columns() as f64 / 8.0);
         if rank < 4.0 || survey.uncorrelated {
             return Ok(None);
         }

@@ -149,6 +149,14 @@ pub(super) struct Clues {
     pub iterations: usize,
 }
 
+impl Clues {
+    /// Those of a method that has no Hessian, and so ends only on a proof.
+    pub fn none(iterations: usize) -> Self {
+        let decrement = f64::INFINITY;
+        Self { decrement, recent_fall: 0.0, may_see_more: false, is_dense: false, flattest: 0.0, iterations }
+    }
+}
+
 pub(super) enum Ruling {
     Over(Ending),
     /// Only an estimate can end the fit, and it needs a better Hessian.
