@@ -1,4 +1,4 @@
-"""Sparse inputs: TF-IDF of WordNet's glosses, which need Debian's `wordnet-base`, and simulated gene counts."""
+"""Sparse inputs: TF-IDF of the glosses in Debian's `wordnet-base`, and simulated gene counts."""
 
 from functools import cache
 from pathlib import Path

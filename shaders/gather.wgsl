@@ -45,7 +45,7 @@ fn widened(half: u32) -> u32 {
 }
 
 // The bits of a value as f32, in the row that starts at word `at`.
-fn read(at: u32, column: u32) -> u32 {
+fn stored(at: u32, column: u32) -> u32 {
     if params.format == F32 {
         return source[at + column];
     }
@@ -59,7 +59,7 @@ fn read(at: u32, column: u32) -> u32 {
 
 fn convert(row: u32, column: u32) -> u32 {
     let at = params.source_start + listed(params.row_list, row) * params.source_pitch;
-    let bits = read(at, listed(params.column_list, column));
+    let bits = stored(at, listed(params.column_list, column));
     if params.keeps_nan != 0 && (bits & 0x7fffffff) > 0x7f800000 {
         return bits;
     }

@@ -1,10 +1,11 @@
 """Seeded classification problems that are hard on a solver, each with its objectives for the oracle."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import eigenfit
 import numpy as np
 from oracle import Objective
+from scipy import sparse
 
 # The share of the seeds; then ranges, which straddle the solver's thresholds, of the rows, the distinct
 # columns, the classes, and the columns after repeating.
@@ -30,6 +31,11 @@ class Case:
     weights: np.ndarray | None
     source: np.ndarray
     """For each column, the distinct one that it repeats."""
+    is_sparse: bool = False
+
+    def given(self):
+        """X as the estimator gets it."""
+        return sparse.csr_array(self.x) if self.is_sparse else self.x
 
     def estimator(self, device):
         return self.kind(**self.settings, device=device)
@@ -156,3 +162,37 @@ def case(seed, size=None):
     model = f"{kind.__name__} C={settings['C']:.3g} {x.shape} × {y.max() + 1}"
     name = ", ".join([f"{seed}: {size or drawn}", model, *traits])
     return Case(name, kind, settings, x, y, weights, source)
+
+
+def documents(rng, n, d, classes):
+    """Rows of unit length in which columns are as frequent as Zipf's law has words, and their labels."""
+    lengths = rng.geometric(1 / _between(rng, 4, 30), n)
+    words = (d ** rng.random(lengths.sum())).astype(int) - 1
+    x = sparse.coo_array((np.ones(len(words)), (np.arange(n).repeat(lengths), words)), (n, d)).tocsr()
+    x = sparse.csr_array(x / np.sqrt((x * x).sum(axis=1))[:, None])
+    y = (3 * x @ rng.normal(size=(d, classes)) + rng.gumbel(size=(n, classes))).argmax(axis=1)
+    y[:classes] = np.arange(classes)
+    return x, y
+
+
+def sparse_case(seed):
+    """The settings of `case`, on its own rows as a sparse matrix or, for odd seeds, on documents."""
+    problem, rng = replace(case(seed, "small"), is_sparse=True), np.random.default_rng(seed)
+    if seed % 2 == 0 or problem.settings["C"] == np.inf:
+        return problem
+    n, d, classes = _between(rng, 100, 900), _between(rng, 300, 450), rng.choice([2, 2, 2, 3])
+    x, y = documents(rng, n, d, classes)
+    x, kind = x.toarray(), rng.choice(["plain", "plain", "counts", "units", "timestamp", "ones", "sentinel"])
+    if kind in ("counts", "units"):
+        x = np.round(10 * x) if kind == "counts" else x * 10 ** rng.uniform(-2, 2, d)
+    elif kind == "timestamp":
+        x[:, -1] = (1.7e9 + np.round(1e6 * (rng.normal(size=n) + y))) * (
+            rng.random(n) < rng.choice([0.6, 0.99, 1])
+        )
+    elif kind != "plain":
+        x[slice(None) if kind == "ones" else 0, rng.integers(20)] = 1 if kind == "ones" else 99999999
+    weights = (
+        None if problem.weights is None else np.r_[np.ones(classes), rng.choice(problem.weights, n - classes)]
+    )
+    name = f"{seed}: {kind} documents {x.shape} × {classes}, {problem.kind.__name__} {problem.settings}"
+    return replace(problem, name=name, x=x.astype(problem.x.dtype), y=y, weights=weights, source=np.arange(d))

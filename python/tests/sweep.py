@@ -1,11 +1,14 @@
-"""Holds awkward fits against the oracle. `python sweep.py 0 10000` runs those seeds on both devices."""
+"""Holds awkward fits against the oracle. `python sweep.py 0 10000` runs those seeds on both devices.
+
+With `sparse` after them, X is a sparse matrix.
+"""
 
 import sys
 import warnings
 from collections import Counter
 
 import numpy as np
-from awkward import case
+from awkward import case, sparse_case
 from oracle import ACCURACY, Unsolved
 from sklearn.exceptions import ConvergenceWarning
 
@@ -28,7 +31,7 @@ def verdict(problem, device, least):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", ConvergenceWarning)
-        model = problem.estimator(device).fit(problem.x, problem.y, problem.weights)
+        model = problem.estimator(device).fit(problem.given(), problem.y, problem.weights)
     said = str(caught[0].message) if caught else ""
     if least is None:
         return (
@@ -46,8 +49,8 @@ def verdict(problem, device, least):
 
 if __name__ == "__main__":
     counts = Counter()
-    for seed in range(*map(int, sys.argv[1:])):
-        problem = case(seed)
+    for seed in range(*map(int, sys.argv[1:3])):
+        problem = (sparse_case if "sparse" in sys.argv else case)(seed)
         try:
             least = optimum(problem)
             results = [(device, *verdict(problem, device, least)) for device in devices(problem)]

@@ -162,14 +162,6 @@ def test_bad_parameters_are_named(problem, estimator, message):
         estimator.fit(*problem())
 
 
-def test_large_sparse_input_is_refused_and_a_scaler_keeps_small_input_sparse():
-    with pytest.raises(ValueError, match="only up to 2 GiB"):
-        PCA(2).fit(sparse.eye_array(100_000))
-    X = sparse.random_array((30, 4), density=0.4, format="csr", rng=0)
-    scaled = StandardScaler(with_mean=False).fit_transform(X)
-    assert_allclose(scaled.toarray(), X.toarray() / X.toarray().std(axis=0))
-
-
 def test_a_frame_goes_through_scikit_learns_composites(problem):
     X, y = problem(200, 3)
     frame = pd.DataFrame(X, columns=list("abc")).assign(kind=np.arange(200) % 25)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from awkward import Case, case
+from awkward import Case, case, sparse_case
 from eigenfit import PCA, LinearSVC, LogisticRegression
 from oracle import Unsolved
 from sweep import devices, optimum, verdict
@@ -32,6 +32,7 @@ def logistic_labels(rng, x):
 def test_awkward_fits_reach_the_optimum(device):
     problems = [case(seed) for seed in range(200 if device == "cpu" else 60)]
     problems += [case(1, size) for size in ("span", "hundreds of columns", "class rows", "no Hessian")]
+    problems += [sparse_case(seed) for seed in range(24 if device == "cpu" else 8)]
     results = [(p.name, *verdict(p, device, optimum(p))) for p in problems if device in devices(p)]
     assert len(results) >= 55
     assert [result for result in results if result[1] not in RIGHT] == []

@@ -10,7 +10,7 @@ pub use fitted::{Encoding, FittedEncoder, LeftOut, Reason, Source};
 pub use {
     encoder::Encoder,
     extract::Labels,
-    read::ReadOptions,
+    read::{Contents, ReadOptions, SparseFile},
     roles::suggests_identifier,
     store::{Cells, Kind, Table},
 };

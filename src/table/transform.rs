@@ -14,7 +14,12 @@ use crate::error::Result;
 use crate::parts::steps;
 use crate::real::{Precision, Real, flat_mut, zeros};
 use crate::source::block_rows;
+use crate::sparse::{Builder, Sparse};
 use crate::threads::on_threads;
+
+/// Sparse rows pay from this many features for each column of the table, and in all.
+const SPARSE_SHARE: usize = 8;
+const FEWEST_SPARSE: usize = 100;
 
 /// How the cells of one column of one block become features.
 enum Rule {
@@ -85,26 +90,32 @@ impl Plan {
         outs.for_each(|(row, out)| self.encode(cells.row(row), out));
     }
 
+    /// The feature that each cell sets, if any, with its value.
     #[inline]
-    fn encode<T: Real>(&self, cells: ArrayView1<'_, f64>, out: &mut [T]) {
+    fn entries(&self, cells: ArrayView1<'_, f64>) -> impl Iterator<Item = (usize, f64)> {
         let mut next = 0;
-        for (at, rule) in &self.0 {
-            let cell = cells[*at];
+        self.0.iter().filter_map(move |(at, rule)| {
+            let (first, cell) = (next, cells[*at]);
             match rule {
                 Rule::Number(values, fill) => {
-                    let value = number_of(cell, values);
-                    out[next] = T::of(if value.is_nan() { *fill } else { value });
                     next += 1;
+                    Some((
+                        first,
+                        Some(number_of(cell, values)).filter(|value| !value.is_nan()).unwrap_or(*fill),
+                    ))
                 }
                 Rule::OneHot(slots) => {
-                    out[next..next + slots.width].fill(T::of(0.0));
-                    if let Some(slot) = slots.of(cell) {
-                        out[next + slot] = T::of(1.0);
-                    }
                     next += slots.width;
+                    slots.of(cell).map(|slot| (first + slot, 1.0))
                 }
             }
-        }
+        })
+    }
+
+    #[inline]
+    fn encode<T: Real>(&self, cells: ArrayView1<'_, f64>, out: &mut [T]) {
+        out.fill(T::default());
+        self.entries(cells).for_each(|(feature, value)| out[feature] = T::of(value));
     }
 }
 
@@ -214,6 +225,34 @@ impl FittedEncoder {
             })
         })?;
         Ok(x)
+    }
+
+    /// Whether so many features are categories that [`transform_sparse`](Self::transform_sparse) is the faster X.
+    pub fn is_mostly_zeros(&self) -> bool {
+        self.n_features() >= (SPARSE_SHARE * self.sources.len()).max(FEWEST_SPARSE)
+    }
+
+    /// The same as [`transform`](Self::transform), without the zeros.
+    pub fn transform_sparse<T: Real>(
+        &self,
+        table: &Table,
+        rows: Option<&[usize]>,
+    ) -> Result<Sparse<'static, T>> {
+        let mut all = Builder::with_room(self.n_features(), table.rows() * self.sources.len())?;
+        table.each_block(&self.positions(table)?, &mut |block| {
+            let plan = Plan::new(self, block)?;
+            block
+                .cells
+                .rows()
+                .into_iter()
+                .for_each(|cells| all.push(plan.entries(cells).filter(|entry| entry.1 != 0.0)));
+            Ok(())
+        })?;
+        let all = all.finish();
+        match rows {
+            Some(rows) => all.select(rows),
+            None => Ok(all),
+        }
     }
 
     /// The same as [`transform`](Self::transform), built in the table's own memory unless it needs more.

@@ -3,6 +3,7 @@
 mod fit;
 mod outputs;
 mod rows;
+mod sparse;
 mod tables;
 
 use std::fs;

@@ -84,3 +84,16 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
         ..Default::default()
     }
 }
+
+/// The values that are not 0, with each row's from the last column to the first.
+pub fn compressed<T: eigenfit::Real>(x: &ndarray::Array2<f64>) -> eigenfit::Sparse<'static, T> {
+    let (mut starts, mut indices, mut values) = (vec![0_usize], Vec::<u32>::new(), Vec::new());
+    for row in x.rows() {
+        for j in (0..row.len()).rev().filter(|&j| row[j] != 0.0) {
+            indices.push(j as u32);
+            values.push(T::of(row[j]));
+        }
+        starts.push(values.len());
+    }
+    eigenfit::Sparse::new(x.ncols(), starts, indices, values).unwrap()
+}

@@ -8,6 +8,7 @@ mod exact;
 mod files;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod lasso;
 mod linear;
 mod margin;
 mod metrics;

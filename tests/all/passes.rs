@@ -1,6 +1,7 @@
 //! Every pass on every device, against the reference.
 
 mod awkward;
+mod storage;
 
 use std::sync::Arc;
 

@@ -7,6 +7,9 @@ use eigenfit::plot::Plot;
 use crate::Outcome;
 use crate::console::printable;
 
+/// With more features than this, a table of them all is left to `--json`.
+pub const MOST_TABLED: usize = 10_000;
+
 /// A page with more rows in one table would be too slow to open.
 const MOST_ROWS: usize = 2000;
 

@@ -4,25 +4,28 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use eigenfit::source::{RowFile, Streamed};
-use eigenfit::table::{Encoder, FittedEncoder, Kind, ReadOptions, Table};
+use eigenfit::table::{Contents, Encoder, FittedEncoder, Kind, ReadOptions, SparseFile, Table};
 use eigenfit::{Error, Precision};
 
-use crate::Outcome;
 use crate::matrix::Matrix;
 use crate::options::{Columns, Reading, Usage, usage};
 use crate::outputs::is_standard;
 use crate::sheet::Carried;
 use crate::summary::Summary;
+use crate::{Outcome, sparse};
 
 pub struct Input {
+    /// For a sparse file, what its rows have beside X.
     pub table: Table,
+    pub sparse: Option<SparseFile>,
     /// Whether X is read from the file in every pass.
     pub is_streamed: bool,
 }
 
 /// Which columns give features, and how.
 pub struct Features {
-    pub encoder: FittedEncoder,
+    /// A sparse file needs none.
+    pub encoder: Option<FittedEncoder>,
     pub summary: Summary,
 }
 
@@ -50,9 +53,17 @@ impl Input {
 
     pub fn load(path: &Path, is_streamed: bool, options: &ReadOptions) -> Outcome<Self> {
         let is_left = is_streamed || !is_standard(path) && Table::can_open(path);
-        match if is_left { Table::open(path, options) } else { Table::read(path, options) } {
+        match if is_left {
+            Table::open(path, options).map(Contents::Table)
+        } else {
+            Contents::read(path, options)
+        } {
+            Ok(Contents::Table(table)) => Ok(Self { table, sparse: None, is_streamed }),
+            Ok(Contents::Sparse(file)) => {
+                Ok(Self { table: file.beside.clone(), sparse: Some(file), is_streamed })
+            }
             Err(error @ Error::Parameter { .. }) => Err(Usage(error.to_string()).into()),
-            table => Ok(Self { table: table?, is_streamed }),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -105,6 +116,16 @@ impl Input {
         reserved: &[String],
         rows: Option<&[usize]>,
     ) -> Outcome<Features> {
+        if let Some(file) = &self.sparse {
+            if !(columns.ignore.is_empty() && columns.keep.is_empty()) {
+                return usage(
+                    "--ignore and --keep name columns of a table, and this file is a sparse matrix",
+                );
+            }
+            let mut summary = Summary::new(path, self);
+            summary.features = sparse::names(sparse::columns(file));
+            return Ok(Features { encoder: None, summary });
+        }
         let (ignored, kept) = (self.find_all(&columns.ignore)?, self.find_all(&columns.keep)?);
         if let Some(name) = kept.iter().find(|name| reserved.contains(name) || ignored.contains(name)) {
             return usage(format!("--keep names {name:?}, which another flag takes out of the features"));
@@ -115,17 +136,23 @@ impl Input {
         let encoder = Encoder::new().ignore(unused).keep(kept);
         let encoder = encoder.max_categories(columns.max_categories as usize).fit(&self.table, rows)?;
         summary.describe(&encoder, columns.max_categories as usize);
-        Ok(Features { encoder, summary })
+        Ok(Features { encoder: Some(encoder), summary })
     }
 
     /// X. In memory it has only the rows in `order`; streamed it has all.
-    pub fn into_matrix(self, encoder: &FittedEncoder, order: Option<&[usize]>) -> Outcome<Matrix> {
+    pub fn into_matrix(self, encoder: Option<&FittedEncoder>, order: Option<&[usize]>) -> Outcome<Matrix> {
+        let Some(encoder) = encoder else {
+            let file = self.sparse.as_ref().ok_or("a table needs an encoder")?;
+            return Ok(Matrix::Sparse(file.select(order, sparse::columns(file))?.0));
+        };
         Ok(if self.is_streamed {
             Matrix::File(Box::new(Streamed::new(RowFile::from(self.table).encoded(encoder.clone())?)))
+        } else if encoder.is_mostly_zeros() {
+            Matrix::Sparse(encoder.transform_sparse(&self.table, order)?)
         } else if encoder.precision(&self.table)? == Precision::Single {
             Matrix::Single(encoder.transform(&self.table, order)?)
         } else {
-            Matrix::Memory(encoder.transform_into(self.table, order)?)
+            Matrix::Double(encoder.transform_into(self.table, order)?)
         })
     }
 }

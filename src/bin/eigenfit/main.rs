@@ -11,6 +11,7 @@ mod outputs;
 mod pca;
 mod predict;
 mod sheet;
+mod sparse;
 mod summary;
 
 use std::io::{self, Write};

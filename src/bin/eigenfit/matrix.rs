@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use eigenfit::backend::{Passes, RowData};
+use eigenfit::backend::{Affine, Passes, RowData};
 use eigenfit::source::{RowFile, Streamed};
-use eigenfit::{BlockVisitor, Data, Device, Error, Work};
-use ndarray::{Array2, ArrayView2, Axis, s};
+use eigenfit::{BlockVisitor, Data, Device, Error, Real, Sparse, View, Work};
+use ndarray::{Array2, Axis};
 
 use crate::Outcome;
 
@@ -13,48 +13,51 @@ use crate::Outcome;
 const SAMPLE: usize = 3600;
 
 pub enum Matrix {
-    Memory(Array2<f64>),
+    Double(Array2<f64>),
     Single(Array2<f32>),
+    Sparse(Sparse<'static, f64>),
     File(Box<Streamed<RowFile>>),
 }
 
 #[derive(Clone, Copy)]
 pub enum Rows<'a> {
-    Memory(ArrayView2<'a, f64>),
-    Single(ArrayView2<'a, f32>),
+    Memory(View<'a>),
     File(&'a Streamed<RowFile>),
 }
 
 impl Matrix {
     pub fn all(&self) -> Rows<'_> {
         match self {
-            Self::Memory(x) => Rows::Memory(x.view()),
-            Self::Single(x) => Rows::Single(x.view()),
+            Self::Double(x) => Rows::Memory(View::F64(x.view())),
+            Self::Single(x) => Rows::Memory(View::F32(x.view())),
+            Self::Sparse(x) => Rows::Memory(x.view()),
             Self::File(file) => Rows::File(file),
         }
     }
 
     /// These rows of a matrix in memory. A file cannot be cut, so weights must pick its rows.
     pub fn part(&self, rows: Range<usize>) -> Rows<'_> {
-        match self {
-            Self::Memory(x) => Rows::Memory(x.slice(s![rows, ..])),
-            Self::Single(x) => Rows::Single(x.slice(s![rows, ..])),
-            Self::File(_) => self.all(),
+        match self.all() {
+            Rows::Memory(x) => Rows::Memory(x.rows(rows)),
+            file => file,
         }
     }
 }
 
 impl Rows<'_> {
-    /// Shows every block in order, with the number of its first row.
+    /// Shows every block in order as `f64`, with the number of its first row. Sparse rows are one block.
     pub fn visit(
         &self,
         device: &Device,
-        mut visit: impl FnMut(usize, ArrayView2<'_, f64>) -> Outcome + Send,
+        mut visit: impl FnMut(usize, View<'_>) -> Outcome + Send,
     ) -> Outcome {
+        if let Self::Memory(x @ View::Sparse(_)) = self {
+            return visit(0, *x);
+        }
         let (mut own, mut first) = (None, 0);
         let visited = self.for_each_block(device, &mut |x| {
             first += x.nrows();
-            visit(first - x.nrows(), x).map_err(|error| {
+            visit(first - x.nrows(), View::F64(x)).map_err(|error| {
                 own = Some(error);
                 Error::Cancelled
             })
@@ -62,23 +65,25 @@ impl Rows<'_> {
         own.map_or_else(|| Ok(visited?), Err)
     }
 
-    /// The numbers and values of a few thousand rows, spread evenly over those that are `eligible`.
+    /// The numbers of a few thousand rows, spread evenly over those that are `eligible`, and their images under `map`.
     pub fn sample(
         &self,
         device: &Device,
         eligible: impl Fn(usize) -> bool + Sync,
+        map: &Affine,
     ) -> Outcome<(Vec<usize>, Array2<f64>)> {
         const GOLDEN: f64 = 0.618_033_988_749_895;
-        let (count, columns) = self.size();
-        let rate = SAMPLE as f64 / (0..count).filter(|&row| eligible(row)).count() as f64;
-        let (mut rows, mut values) = (Vec::new(), Array2::zeros((0, columns)));
+        let rate = SAMPLE as f64 / (0..self.size().0).filter(|&row| eligible(row)).count() as f64;
+        let (mut rows, mut values) = (Vec::new(), Array2::zeros((0, map.outputs())));
         self.visit(device, |first, x| {
+            let images =
+                f64::unwrap(x.passes(device, RowData::default(), Work::once(0))?.project(map.clone())?);
             // An irrational step cannot fall in with rows that repeat in a cycle.
-            for row in (first..first + x.nrows())
+            for row in (first..first + x.dim().0)
                 .filter(|&row| (row as f64 * GOLDEN).fract() < rate && eligible(row))
             {
                 rows.push(row);
-                values.push(Axis(0), x.row(row - first))?;
+                values.push(Axis(0), images.row(row - first))?;
             }
             Ok(())
         })?;
@@ -92,7 +97,6 @@ impl Data for Rows<'_> {
     fn passes<'a>(&'a self, device: &Device, rows: RowData<'a>, work: Work) -> eigenfit::Result<Passes<'a>> {
         match self {
             Self::Memory(x) => x.passes(device, rows, work),
-            Self::Single(x) => x.passes(device, rows, work),
             Self::File(file) => file.passes(device, rows, work),
         }
     }
@@ -100,17 +104,13 @@ impl Data for Rows<'_> {
     fn size(&self) -> (usize, usize) {
         match self {
             Self::Memory(x) => x.dim(),
-            Self::Single(x) => x.dim(),
             Self::File(file) => file.size(),
         }
     }
 
     fn for_each_block(&self, device: &Device, visit: &mut BlockVisitor<'_, f64>) -> eigenfit::Result<()> {
         match self {
-            Self::Memory(x) => visit(x.view()),
-            Self::Single(x) => x
-                .axis_chunks_iter(Axis(0), (1 << 20) / x.ncols() + 1)
-                .try_for_each(|x| visit(x.mapv(f64::from).view())),
+            Self::Memory(x) => x.blocks(device, visit),
             Self::File(file) => file.for_each_block(device, visit),
         }
     }

@@ -81,7 +81,17 @@ pub struct Columns {
     pub max_categories: u32,
     /// Leave the columns in their own units instead of dividing each by its standard deviation
     #[arg(long)]
-    pub no_scale: bool,
+    no_scale: bool,
+    /// Standardise the columns of a sparse file too, which otherwise keep their units
+    #[arg(long, conflicts_with = "no_scale")]
+    scale: bool,
+}
+
+impl Columns {
+    /// Dividing a rare word's column by its deviation would let it outweigh all others.
+    pub fn scales(&self, is_sparse_file: bool) -> bool {
+        self.scale || !(self.no_scale || is_sparse_file)
+    }
 }
 
 #[derive(clap::Args)]

@@ -3,14 +3,15 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use eigenfit::backend::Affine;
 use eigenfit::plot::Plot;
 use eigenfit::table::{Encoder, Labels, Reason};
-use eigenfit::{Device, FittedPca, Model, ModelFile, Pca};
-use ndarray::{ArrayView1, ArrayView2};
+use eigenfit::{Data, Device, FittedPca, Model, ModelFile, Pca};
+use ndarray::{ArrayView1, Axis};
 use serde::Serialize;
 
 use crate::console::{Progress, counted};
-use crate::document::{Document, Grid, figure};
+use crate::document::{Document, Grid, MOST_TABLED, figure};
 use crate::input::Input;
 use crate::matrix::{Rows, explain};
 use crate::options::{Columns, Computing, Reading, components, usage};
@@ -26,11 +27,11 @@ const PLOTTED: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy, safetensors, svmlight or sparse .npz, a folder of Parquet files, or - for standard input
     data: PathBuf,
-    /// A count such as 2, a share of the variance such as 0.95, or "all"
-    #[arg(long, value_name = "N", default_value = "0.95", value_parser = components)]
-    components: Pca,
+    /// A count such as 2, a share of the variance such as 0.95, or "all" [default: 0.95, or up to 50 for a sparse file]
+    #[arg(long, value_name = "N", value_parser = components)]
+    components: Option<Pca>,
     /// Give each score unit variance
     #[arg(long)]
     whiten: bool,
@@ -105,7 +106,8 @@ pub fn run(options: &Options) -> Outcome {
     let (mut copied, target) =
         (input.find_all(&options.id)?, options.target.as_ref().map(|name| input.find(name)).transpose()?);
     let mut reserved: Vec<String> = copied.iter().chain(&target).cloned().collect();
-    let categories = categories(&input, options, &reserved)?;
+    let categories =
+        if input.sparse.is_some() { Vec::new() } else { categories(&input, options, &reserved)? };
     reserved.extend(categories.iter().cloned());
     let mut features = input.features(&options.data, &options.columns, &reserved, None).map_err(|error| {
         match (error.downcast_ref(), categories.is_empty()) {
@@ -132,12 +134,20 @@ pub fn run(options: &Options) -> Outcome {
     let colours = colours
         .filter_map(|name| input.table.labels(name).ok())
         .find(|labels| labels.classes.len() <= MOST_COLOURS);
-    let x = input.into_matrix(&features.encoder, None)?;
+    let is_sparse_file = input.sparse.is_some();
+    let x = input.into_matrix(features.encoder.as_ref(), None)?;
 
     progress.stage("Fitting");
-    let (pca, names) = (options.components.whiten(options.whiten), &features.summary.features);
-    let pca =
-        if options.columns.no_scale { pca.fit(&device, &x.all()) } else { pca.fit_scaled(&device, &x.all()) };
+    let (rows, columns) = x.all().size();
+    // Most of the variance of text takes thousands of components.
+    let usual = if is_sparse_file { Pca::new(rows.min(columns).clamp(1, 50)) } else { Pca::fraction(0.95) };
+    let (pca, names) =
+        (options.components.unwrap_or(usual).whiten(options.whiten), &features.summary.features);
+    let pca = if !options.columns.scales(is_sparse_file) {
+        pca.fit(&device, &x.all())
+    } else {
+        pca.fit_scaled(&device, &x.all())
+    };
     let pca = pca.map_err(|error| explain(error, names, 0))?;
     let scatter = match options.report {
         Some(_) => coloured_scatter(&device, x.all(), &pca, colours)?,
@@ -149,8 +159,7 @@ pub fn run(options: &Options) -> Outcome {
     let title = format!("Principal components of {}", features.summary.file);
     let report = options.report.as_ref().map(|_| document.html(&title)).transpose()?;
 
-    let file =
-        ModelFile { columns: Some(names.clone()), encoder: Some(features.encoder), model: Model::Pca(pca) };
+    let file = ModelFile { columns: Some(names.clone()), encoder: features.encoder, model: Model::Pca(pca) };
     let write_scores = |path| {
         Sheet { model: &file.model, features: names, carried }.write(path, &device, x.all(), &progress)
     };
@@ -192,26 +201,29 @@ fn coloured_scatter(
     pca: &FittedPca,
     colours: Option<Labels>,
 ) -> Outcome<Option<Plot>> {
-    let (rows, sample) = x.sample(device, |_| true)?;
-    let name = |row: &usize| match &colours {
+    let name = |row: usize| match &colours {
         Some(labels) => labels
             .rows
-            .binary_search(row)
+            .binary_search(&row)
             .map_or("(missing)", |at| &labels.classes[labels.codes[at] as usize]),
         None => "rows",
     };
-    scatter(device, pca, sample.view(), &rows.iter().map(name).collect::<Vec<_>>())
+    scatter(device, (x, |_| true), pca, name)
 }
 
-/// These rows on the first two components, if there are two.
-pub fn scatter(
+/// Some of the `eligible` rows on the first two components, if there are two.
+pub fn scatter<'n>(
     device: &Device,
+    (x, eligible): (Rows<'_>, impl Fn(usize) -> bool + Sync),
     pca: &FittedPca,
-    x: ArrayView2<'_, f64>,
-    labels: &[&str],
+    label: impl Fn(usize) -> &'n str,
 ) -> Outcome<Option<Plot>> {
     let [first, second, ..] = pca.explained_variance_ratio()[..] else { return Ok(None) };
-    let plot = Plot::scatter(&pca.transform(device, &Rows::Memory(x))?, labels)?;
+    let Affine { origin, coef, .. } = pca.affine();
+    let (rows, scores) =
+        x.sample(device, eligible, &Affine::linear(origin, coef.select(Axis(0), &[0, 1])))?;
+    let labels: Vec<&str> = rows.into_iter().map(label).collect();
+    let plot = Plot::scatter(&scores, &labels)?;
     let axis = |k: usize, share: f64| format!("PC{k} ({} of the variance)", percent(share));
     let title = format!("{} on the first two components", counted(labels.len(), "row"));
     Ok(Some(plot.title(title).axes(axis(1, first), axis(2, second))))
@@ -267,12 +279,14 @@ fn show(summary: &Summary, pca: &FittedPca, scatter: Option<Plot>) -> Outcome<Do
     }
     let tabled = pca.n_components().min(TABLED);
     let mut grid = Grid::new(["feature".into()].into_iter().chain((1..=tabled).map(|k| format!("PC{k}"))));
-    for (name, column) in names.iter().zip(loadings.columns()) {
+    for (name, column) in names.iter().zip(loadings.columns()).filter(|_| names.len() <= MOST_TABLED) {
         grid.row(
             [name.clone()].into_iter().chain(column.iter().take(tabled).map(|value| format!("{value:.4}"))),
         );
     }
-    document.details(format!("Every loading of the first {}", counted(tabled, "component")), grid);
+    if names.len() <= MOST_TABLED {
+        document.details(format!("Every loading of the first {}", counted(tabled, "component")), grid);
+    }
     document.notes(&summary.notes);
     Ok(document)
 }

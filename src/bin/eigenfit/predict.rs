@@ -14,13 +14,13 @@ use crate::input::Input;
 use crate::matrix::Matrix;
 use crate::options::{Computing, Reading};
 use crate::sheet::Sheet;
-use crate::{Outcome, outputs};
+use crate::{Outcome, outputs, sparse};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// A model saved by `fit`, by `pca`, or from Rust or Python
     model: PathBuf,
-    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy, safetensors, svmlight or sparse .npz, a folder of Parquet files, or - for standard input
     data: PathBuf,
     /// Write the CSV here [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -28,6 +28,9 @@ pub struct Options {
     /// Columns to copy to the output [default: the identifier, if there is one]
     #[arg(long, value_name = "COLUMNS")]
     id: Vec<String>,
+    /// The index that an svmlight file gives the model's first column [default: as when the model was fitted]
+    #[arg(long, value_name = "0|1", value_parser = clap::value_parser!(u8).range(0..=1))]
+    first_index: Option<u8>,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -93,8 +96,15 @@ pub fn run(options: &Options) -> Outcome {
     input.is_streamed |= !outputs::is_standard(&options.data) && Table::can_open(&options.data);
 
     let (mut carried, mut notes) = (input.find_all(&options.id)?, input.table.notes().to_vec());
-    let columns = columns(&file, &input, &carried, &mut notes)?;
-    if carried.is_empty() {
+    let numbered = input
+        .sparse
+        .as_ref()
+        .map(|data| sparse::columns_for(&file, data, options.first_index))
+        .transpose()?;
+    let columns = numbered
+        .clone()
+        .map_or_else(|| columns(&file, &input, &carried, &mut notes), |at| Ok(sparse::names(at)))?;
+    if carried.is_empty() && numbered.is_none() {
         let known =
             file.encoder.iter().flat_map(FittedEncoder::identifiers).filter_map(|name| input.find(name).ok());
         let likely = row_names(&input).into_iter().filter(|name| !columns.contains(name));
@@ -107,7 +117,14 @@ pub fn run(options: &Options) -> Outcome {
     let x = match &file.encoder {
         Some(encoder) => {
             notes.extend(encoder.notes(&input.table)?);
-            input.into_matrix(encoder, None)?
+            input.into_matrix(Some(encoder), None)?
+        }
+        None if let Some((data, columns)) = input.sparse.as_ref().zip(numbered) => {
+            let (x, unknown) = data.select(None, columns)?;
+            notes.extend((unknown > 0).then(|| {
+                format!("left out for having an index unknown to the model: {}", counted(unknown, "value"))
+            }));
+            Matrix::Sparse(x)
         }
         None if input.is_streamed => {
             Matrix::File(Box::new(Streamed::new(RowFile::from(input.table).select(&columns)?)))
@@ -118,7 +135,7 @@ pub fn run(options: &Options) -> Outcome {
             for column in values {
                 x.push_row(ndarray::aview1(&column?))?;
             }
-            Matrix::Memory(x.reversed_axes())
+            Matrix::Double(x.reversed_axes())
         }
     };
     let written = sheet.write(out, &device, x.all(), &progress);

@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use std::io::{IsTerminal, Write};
 use std::path::Path;
 
-use eigenfit::{Data, Device, Model};
-use ndarray::{Array2, ArrayView2, Axis};
+use eigenfit::{Data, Device, Model, View};
+use ndarray::Array2;
 use rayon::prelude::*;
 
 use crate::console::{Progress, printable};
@@ -74,7 +74,7 @@ impl Sheet<'_> {
     }
 
     /// The predicted classes, if any, and the numbers.
-    fn compute(&self, device: &Device, x: ArrayView2<'_, f64>) -> eigenfit::Result<(Vec<u32>, Array2<f64>)> {
+    fn compute(&self, device: &Device, x: View<'_>) -> eigenfit::Result<(Vec<u32>, Array2<f64>)> {
         let x = Rows::Memory(x);
         Ok(match self.model {
             Model::Classifier(model) if model.has_probabilities() => {
@@ -115,15 +115,15 @@ impl Sheet<'_> {
             }
             _ => Vec::new(),
         };
-        let mut block = |out: &mut dyn Write, first: usize, x: ArrayView2<'_, f64>| -> Outcome {
+        let mut block = |out: &mut dyn Write, first: usize, x: View<'_>| -> Outcome {
             let (classes, values) =
                 self.compute(device, x).map_err(|error| explain(error, self.features, first))?;
-            let texts = self.carried.iter_mut().map(|column| column.take(x.nrows(), rows));
+            let texts = self.carried.iter_mut().map(|column| column.take(values.nrows(), rows));
             let texts = texts.collect::<Outcome<Vec<_>>>()?;
             let task = TASK.div_ceil(own.len());
-            let tasks = (0..x.nrows()).into_par_iter().step_by(task).map(|start| {
+            let tasks = (0..values.nrows()).into_par_iter().step_by(task).map(|start| {
                 let mut digits = ryu::Buffer::new();
-                format(task.min(x.nrows() - start), |offset, line| {
+                format(task.min(values.nrows() - start), |offset, line| {
                     let row = start + offset;
                     let mut cells = texts.iter().map(|column| column[row].as_deref().unwrap_or_default());
                     cells.try_for_each(|cell| line.write_field(&*inert(cell, terminal)))?;
@@ -140,14 +140,13 @@ impl Sheet<'_> {
                 .iter()
                 .chain(&tasks.collect::<Outcome<Vec<_>>>()?)
                 .try_for_each(|bytes| out.write_all(bytes))?;
-            progress.reach(first + x.nrows());
+            progress.reach(first + values.nrows());
             Ok(())
         };
         outputs::write(path, |out| {
             rows.visit(device, |first, x| {
-                x.axis_chunks_iter(Axis(0), step)
-                    .zip((first..).step_by(step))
-                    .try_for_each(|(x, first)| block(out, first, x))
+                let (count, mut starts) = (x.dim().0, (0..x.dim().0).step_by(step));
+                starts.try_for_each(|start| block(out, first + start, x.rows(start..count.min(start + step))))
             })
         })
     }

@@ -98,7 +98,11 @@ impl Summary {
             counted(self.rows, "row"),
             if self.streamed { ", streamed" } else { "" },
             counted(self.features.len(), "feature"),
-            counted(self.columns.len(), "column"),
+            if self.columns.is_empty() {
+                "a sparse matrix".into()
+            } else {
+                counted(self.columns.len(), "column")
+            },
         ));
         let mut reasons: Vec<&String> = Vec::new();
         for reason in self.left_out.iter().map(|out| &out.reason) {
@@ -126,6 +130,8 @@ impl Summary {
         for LeftOut { column, reason } in &self.left_out {
             grid.row([column.clone(), format!("left out: {reason}"), String::new()]);
         }
-        document.details("Every column", grid);
+        if !self.columns.is_empty() {
+            document.details("Every column", grid);
+        }
     }
 }

@@ -2,6 +2,9 @@
 
 mod fields;
 mod layout;
+mod npz;
+mod sparse;
+mod svmlight;
 mod text;
 
 use std::fs::File;
@@ -11,6 +14,7 @@ use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+pub use self::sparse::SparseFile;
 use super::store::{Column, Kind, Rows, Table};
 use super::stored::{Format, Source, Stored};
 use crate::error::{Error, Result};
@@ -68,21 +72,43 @@ impl ReadOptions {
     }
 }
 
-impl Table {
-    /// Reads CSV, TSV, Parquet, `.npy` or safetensors into memory, gzipped or not. The path `-` is standard input.
+/// What a file holds.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub enum Contents {
+    Table(Table),
+    Sparse(SparseFile),
+}
+
+impl Contents {
+    /// Reads what [`Table::read`] does, an svmlight or libsvm file, or a sparse matrix that SciPy saved as `.npz`.
     pub fn read(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
         let path = path.as_ref();
         if path == Path::new("-") {
-            return Self::from_reader(io::stdin(), "standard input", options);
+            return read_named(Box::new(io::stdin()), 0, Path::new("standard input"), options);
         }
         let file = File::open(path).map_err(|error| file_error(path, error))?;
         let size = file.metadata().map_or(0, |metadata| metadata.len());
         read_named(Box::new(file), size, path, options)
     }
 
+    fn into_table(self, name: &Path) -> Result<Table> {
+        match self {
+            Self::Table(table) => Ok(table),
+            Self::Sparse(_) => Err(file_error(name, "this is a sparse matrix, not a table")),
+        }
+    }
+}
+
+impl Table {
+    /// Reads CSV, TSV, Parquet, `.npy` or safetensors into memory, gzipped or not. The path `-` is standard input.
+    pub fn read(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self> {
+        Contents::read(&path, options)?.into_table(path.as_ref())
+    }
+
     /// The same from any stream, which errors call `name`.
     pub fn from_reader(reader: impl Read + Send, name: &str, options: &ReadOptions) -> Result<Self> {
-        read_named(Box::new(reader), 0, Path::new(name), options)
+        read_named(Box::new(reader), 0, Path::new(name), options)?.into_table(Path::new(name))
     }
 
     /// Leaves Parquet, a folder of it, `.npy` or safetensors on disk, and reads blocks where they are used.
@@ -119,17 +145,25 @@ impl Table {
     }
 }
 
+/// The bytes that tell a binary format, and those that tell svmlight from a table.
+const MAGIC: u64 = 32;
+const FIRST_LINES: u64 = 1 << 16;
+
 type Stream<'a> = Box<dyn Read + Send + 'a>;
 
 /// The first bytes of a stream, and the whole stream again.
-fn peek(mut stream: Stream<'_>) -> io::Result<(Vec<u8>, Stream<'_>)> {
+fn peek(mut stream: Stream<'_>, bytes: u64) -> io::Result<(Vec<u8>, Stream<'_>)> {
     let mut start = Vec::new();
-    stream.by_ref().take(32).read_to_end(&mut start)?;
+    stream.by_ref().take(bytes).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
 }
 
 fn format_on_disk(path: &Path) -> io::Result<Option<Format>> {
-    Ok(if path.metadata()?.is_file() { Format::of(&peek(Box::new(File::open(path)?))?.0) } else { None })
+    Ok(if path.metadata()?.is_file() {
+        Format::of(&peek(Box::new(File::open(path)?), MAGIC)?.0)
+    } else {
+        None
+    })
 }
 
 /// What a file is that starts so, if it is no table that we read.
@@ -156,26 +190,50 @@ fn foreign(start: &[u8]) -> Option<&'static str> {
 }
 
 /// `size` is in bytes, or 0 if unknown.
-fn read_named(stream: Stream<'_>, mut size: u64, name: &Path, options: &ReadOptions) -> Result<Table> {
+fn read_named(stream: Stream<'_>, mut size: u64, name: &Path, options: &ReadOptions) -> Result<Contents> {
     let (encoding, failed) = (options.check()?, |error: io::Error| file_error(name, error));
-    let (mut start, mut stream) = peek(stream).map_err(failed)?;
+    let (mut start, mut stream) = peek(stream, MAGIC).map_err(failed)?;
     if start.starts_with(b"\x1f\x8b") {
-        (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream))).map_err(failed)?;
+        (start, stream) = peek(Box::new(flate2::read::MultiGzDecoder::new(stream)), MAGIC).map_err(failed)?;
         size = 0;
     }
-    let table = if let Some(format) = Format::of(&start) {
+    let whole = |mut stream: Stream<'_>| {
         let mut bytes = Vec::new();
-        stream.read_to_end(&mut bytes).map_err(failed)?;
-        Table::of_stored(Stored::open(format, Source::in_memory(name, bytes))?, options)
+        stream.read_to_end(&mut bytes).map(|_| bytes).map_err(failed)
+    };
+    let (named, unread) = (
+        |problem: Problem| file_error(name, problem),
+        |what: &str| {
+            let advice = "save the table in it as CSV, Parquet, .npy or safetensors";
+            file_error(name, format!("this is {what}, which eigenfit does not read; {advice}"))
+        },
+    );
+    let contents = if let Some(format) = Format::of(&start) {
+        Contents::Table(Table::of_stored(
+            Stored::open(format, Source::in_memory(name, whole(stream)?))?,
+            options,
+        ))
     } else if let Some(what) = foreign(&start).filter(|_| encoding.is_none()) {
-        let advice = "save the table in it as CSV, Parquet, .npy or safetensors";
-        return Err(file_error(name, format!("this is {what}, which eigenfit does not read; {advice}")));
+        // A workbook is a zip archive too, but its members are not arrays.
+        let (start, stream) = peek(stream, 4 * MAGIC).map_err(failed)?;
+        let is_npz = start.starts_with(b"PK") && start.windows(4).any(|part| part == b".npy");
+        let found = if is_npz { npz::read(&whole(stream)?).map_err(named)? } else { None };
+        Contents::Sparse(
+            found.ok_or_else(|| unread(if is_npz { "an archive of dense arrays" } else { what }))?,
+        )
     } else {
         let mut decoder = DecodeReaderBytesBuilder::new();
         let decoded = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(stream);
-        on_threads(|| {
-            text::read(Box::new(decoded), size, options).map_err(|problem| file_error(name, problem))
+        let (start, decoded) = peek(Box::new(decoded), FIRST_LINES).map_err(failed)?;
+        on_threads(|| match options.delimiter.is_none() && svmlight::starts(&start) {
+            true => svmlight::read(&whole(decoded)?).map(Contents::Sparse).map_err(named),
+            false => text::read(decoded, size, options).map(Contents::Table).map_err(named),
         })?
     };
-    table.with_rows(name)
+    match contents {
+        Contents::Table(table) => table.with_rows(name).map(Contents::Table),
+        Contents::Sparse(file) => {
+            Ok(Contents::Sparse(SparseFile { beside: file.beside.with_rows(name)?, ..file }))
+        }
+    }
 }

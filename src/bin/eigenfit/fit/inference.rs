@@ -8,6 +8,8 @@ use serde::Serialize;
 
 use crate::document::{Document, Grid, figure};
 
+use crate::input::Features;
+
 /// The Hessian and the table grow past use beyond here.
 const MOST_PARAMETERS: usize = 2000;
 
@@ -40,10 +42,15 @@ fn independent(encoder: &FittedEncoder, means: &[f64]) -> Vec<usize> {
 pub fn infer(
     passes: &Passes<'_>,
     classes: &[AnyLabel],
-    encoder: &FittedEncoder,
+    Features { encoder, summary }: &Features,
     means: &[f64],
 ) -> eigenfit::Result<Result<Vec<Term>, String>> {
-    let (kept, names) = (independent(encoder, means), encoder.feature_names());
+    let (kept, names) = (
+        encoder
+            .as_ref()
+            .map_or_else(|| Vec::from_iter(0..means.len()), |encoder| independent(encoder, means)),
+        &summary.features,
+    );
     if kept.len() * (classes.len() - 1) > MOST_PARAMETERS {
         return Ok(Err(format!("the model has over {MOST_PARAMETERS} coefficients")));
     }

@@ -11,7 +11,7 @@ mod threshold;
 
 use eigenfit::backend::{Batch, Evaluation, Loss, Passes, RowData, Weighting};
 use eigenfit::plot::Plot;
-use eigenfit::table::{FittedEncoder, ReadOptions};
+use eigenfit::table::ReadOptions;
 use eigenfit::{
     AnyLabel, Comparison, Device, FittedPipeline, Fold, Model, ModelFile, Pipeline, StandardScaler,
 };
@@ -23,7 +23,7 @@ use self::results::Results;
 use self::target::Target;
 use self::threshold::Threshold;
 use crate::console::Progress;
-use crate::input::Input;
+use crate::input::{Features, Input};
 use crate::matrix::{Matrix, Rows, explain};
 use crate::{Outcome, outputs, pca};
 
@@ -114,7 +114,7 @@ fn fit(
     (options, mut candidates): (&Options, Vec<Pipeline>),
     (train, test): (&Side<'_>, Option<Side<'_>>),
     (target, holdout): (&Target, &Holdout),
-    encoder: &FittedEncoder,
+    features: &Features,
 ) -> eigenfit::Result<Fitted> {
     let (classes, folds) = (target.classes.len(), &holdout.folds);
     let passes = train.passes(device, classes, folds[0].train.len())?;
@@ -152,7 +152,7 @@ fn fit(
     }
     let scaler = model.scaler().cloned().map_or_else(|| StandardScaler::new().fit_passes(&passes), Ok)?;
     let terms = options.infers().map(|infers| match infers {
-        Ok(()) => inference::infer(&passes, model.classes(), encoder, scaler.mean()),
+        Ok(()) => inference::infer(&passes, model.classes(), features, scaler.mean()),
         Err(why) => Ok(Err(why)),
     });
     let deviations = scaler.variance().into_iter().map(f64::sqrt).collect();
@@ -172,17 +172,15 @@ fn scatter(
     target: &Target,
 ) -> Outcome<Option<Plot>> {
     let Some(components) = model.pca() else { return Ok(None) };
-    let (rows, mut x) =
-        train.x.sample(device, |row| train.weights.as_ref().is_none_or(|weights| weights[row] > 0.0))?;
-    if let Some(scaler) = model.scaler() {
-        x = scaler.transform(device, &Rows::Memory(x.view()))?;
-    }
-    let labels: Vec<&str> = rows.iter().map(|&row| &target.classes[train.codes[row] as usize][..]).collect();
-    pca::scatter(device, components, x.view(), &labels)
+    let whole =
+        model.scaler().map_or(Ok(components.clone()), |scaler| components.clone().preceded_by(scaler))?;
+    let is_trained = |row: usize| train.weights.as_ref().is_none_or(|weights| weights[row] > 0.0);
+    pca::scatter(device, (train.x, is_trained), &whole, |row| &target.classes[train.codes[row] as usize])
 }
 
 pub fn run(options: &Options) -> Outcome {
-    let candidates = options.candidates()?;
+    // Flags that do not go together are refused before anything is read.
+    options.candidates(false)?;
     outputs::check(
         &Vec::from_iter([&*options.data].into_iter().chain(options.labels.as_deref())),
         &[("--out", options.out.as_deref()), ("--report", options.report.as_deref())],
@@ -199,6 +197,7 @@ pub fn run(options: &Options) -> Outcome {
     let labels = labels.zip(options.labels.as_deref()).map(align).transpose()?;
 
     progress.stage("Preparing");
+    let candidates = options.candidates(input.sparse.is_some())?;
     let target = Target::read(&input, labels.as_ref(), options)?;
     if let (Some(_), count @ 3..) = (options.threshold, target.classes.len()) {
         return Err(format!("--threshold needs two classes, and {:?} has {count}", target.name).into());
@@ -213,14 +212,14 @@ pub fn run(options: &Options) -> Outcome {
     let order: Vec<usize> = rows(trains).chain(rows(|role| role == TEST)).collect();
     let features =
         input.features(&options.data, &options.columns, &target.reserved, Some(&order[..training]))?;
-    let x: Matrix = input.into_matrix(&features.encoder, Some(&order))?;
+    let x: Matrix = input.into_matrix(features.encoder.as_ref(), Some(&order))?;
     drop(order);
 
     progress.stage("Fitting");
     let train = Side::new(x.part(0..training), &target, &holdout, trains);
     let test = (tested > 0)
         .then(|| Side::new(x.part(training..training + tested), &target, &holdout, |role| role == TEST));
-    let fitted = fit(&device, (options, candidates), (&train, test), (&target, &holdout), &features.encoder);
+    let fitted = fit(&device, (options, candidates), (&train, test), (&target, &holdout), &features);
     let mut fitted = fitted.map_err(|error| explain(error, &features.summary.features, 0))?;
 
     let results = Results::new(options, features.summary, &target, &holdout, &mut fitted)?;
@@ -233,7 +232,7 @@ pub fn run(options: &Options) -> Outcome {
     let report = options.report.as_ref().map(|_| document.html(&title)).transpose()?;
     let text = if options.json { outputs::json(&results)? } else { document.terminal() };
     let model = Model::Classifier(fitted.model);
-    let file = ModelFile { columns: Some(results.summary.features), encoder: Some(features.encoder), model };
+    let file = ModelFile { columns: Some(results.summary.features), encoder: features.encoder, model };
     options.out.iter().try_for_each(|path| file.save(path))?;
     report.iter().try_for_each(|html| outputs::write_text(options.report.as_deref(), html))?;
     progress.finish();

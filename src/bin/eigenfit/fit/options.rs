@@ -42,10 +42,10 @@ pub enum Choice {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// CSV, TSV, Parquet, .npy or safetensors, a folder of Parquet files, or - for standard input
+    /// CSV, TSV, Parquet, .npy, safetensors, svmlight or sparse .npz, a folder of Parquet files, or - for standard input
     pub data: PathBuf,
     /// The column of classes to predict
-    #[arg(short, long, value_name = "COLUMN", required_unless_present = "labels")]
+    #[arg(short, long, value_name = "COLUMN")]
     pub target: Option<String>,
     /// A second file with the same rows, which holds the classes; --target says which column if it has several
     #[arg(long, value_name = "FILE")]
@@ -167,7 +167,7 @@ impl Options {
     }
 
     /// The candidates, or why the flags do not go together.
-    pub fn candidates(&self) -> Outcome<Vec<Pipeline>> {
+    pub fn candidates(&self, is_sparse_file: bool) -> Outcome<Vec<Pipeline>> {
         let svc = self.classifier == Kind::Svc;
         if svc && self.metric() == Metric::LogLoss {
             return usage("--metric log_loss needs probabilities, and --classifier svc gives none");
@@ -192,7 +192,7 @@ impl Options {
         let weight = || {
             if self.class_weight == Balance::Balanced { ClassWeight::Balanced } else { ClassWeight::Equal }
         };
-        let start = if self.columns.no_scale {
+        let start = if !self.columns.scales(is_sparse_file) {
             Pipeline::new()
         } else {
             Pipeline::new().scale(StandardScaler::new())

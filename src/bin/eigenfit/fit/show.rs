@@ -218,6 +218,9 @@ fn coefficients(document: &mut Document, results: &Results, logistic: bool) -> O
         let plot = Plot::coefficients(names, per_deviation)?.title(format!("Coefficients of {class}"));
         document.plot(plot.axes("Per standard deviation", ""));
     }
+    if names.len() > crate::document::MOST_TABLED {
+        return Ok(());
+    }
     let shown = &outputs[..outputs.len().min(WIDE)];
     let table = |value: &dyn Fn(&Coefficients, usize) -> f64| {
         let mut grid = Grid::new(

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use eigenfit::AnyLabel;
-use eigenfit::table::Labels;
+use eigenfit::table::{Labels, SparseFile};
 
 use super::Options;
 use crate::Outcome;
@@ -79,7 +79,13 @@ impl Target {
         let columns = input.names().into_iter().enumerate().filter(|(at, _)| !input.table.is_index(*at));
         let name = match (&options.target, &Vec::from_iter(columns)[..]) {
             (Some(name), _) => input.find(name)?,
-            (None, [(_, only)]) => only.clone(),
+            (None, _) if input.sparse.as_ref().is_some_and(|file| file.is_svmlight) => {
+                SparseFile::LABEL.into()
+            }
+            (None, _) if input.sparse.is_some() => {
+                return usage("the matrix has no classes; name their file in --labels");
+            }
+            (None, [(_, only)]) if beside.is_some() => only.clone(),
             (None, _) => return usage(format!("--target must name one of {}", listed(input.names()))),
         };
         // The data may repeat the labels. Names by position say nothing about that.

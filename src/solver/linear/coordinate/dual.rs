@@ -4,11 +4,11 @@
 //!
 //! That is slow where rows share a column that the ridge holds only loosely, such as a frequent word, and impossible
 //! for a free intercept. Those columns are tied by a spring κ to a centre that follows them with momentum (Lin, Mairal
-//! and Harchaoui, 2015), so that w = (κ·centre − Xᵀr) / (ridge + κ). The springs are kept as stiff as makes the rows and
-//! the centres converge at the same pace.
+//! and Harchaoui, 2015), so that w = (κ·centre − Xᵀr) / (ridge + κ). [`Tuning`] says how stiff they are.
 
 use super::Fit;
 use super::row::{TwoSided, softmax_judge, softmax_step};
+use super::tuning::{Progress, Tuning};
 use crate::backend::Loss;
 use crate::backend::rows::uniform;
 use crate::error::Result;
@@ -19,13 +19,9 @@ use crate::solver::linear::objective::Point;
 use crate::solver::linear::problem::Intercept;
 use crate::sparse::{Lines, sparse_dot};
 
-/// A spring's stiffness as a share of its column's squares: at first, and at most.
-const FIRST_SHARE: f64 = 1e-3;
-const MOST_SHARE: f64 = 2.0;
 /// Springs weaker than this share of the ridge are left out.
 const WEAKEST: f64 = 0.1;
-/// Sweeps between changes of the springs, and between measurements of the gap.
-const TUNING: usize = 4;
+/// The most sweeps between measurements of the gap.
 const MEASURING: usize = 24;
 /// The intercept gives way by this share of what a row's columns do, or enough for its class to move it.
 const INTERCEPT_GIVE: f64 = 0.05;
@@ -67,27 +63,24 @@ struct Dual<'a, T: Real> {
     table: Vec<f64>,
     ridge: Vec<f64>,
     squares: Vec<f64>,
-    share: f64,
     /// The columns that have springs, with their κ, and an anchor for every coefficient.
     springs: Vec<(usize, f64)>,
     anchors: Vec<Anchor>,
     /// For each output: b, its give, its κ and its anchor.
     intercepts: Vec<(f64, f64, f64, Anchor)>,
-    /// Sweeps since the momentum was last dropped.
-    run: f64,
     draws: u64,
 }
 
 pub(super) fn solve<T: Real>(mut fit: Fit<'_>, x: &Lines<'_, T>) -> Result<Option<Solution>> {
     let mut dual = Dual::new(&fit, x);
-    // The estimate of the gap at which to measure it, and the logarithm of the rows' part of it over the centres'.
-    let (mut due, mut imbalance) = (fit.referee.goal(fit.objective.cold_value()), 0.0);
+    let (mut due, mut tuning) = (fit.referee.goal(fit.objective.cold_value()), Tuning::new(dual.loss));
     loop {
         fit.note_sweep()?;
         fit.iterations += 1;
-        let (of_rows, (strain, of_centres)) = (dual.sweep(), dual.strain());
-        let estimate = of_rows + of_centres;
-        if !(estimate > due) || fit.sweeps.is_multiple_of(MEASURING) || fit.is_spent() {
+        let (rows, centres) = (dual.sweep(), dual.strain());
+        let estimate = rows.gap + centres.gap;
+        if estimate <= due || !estimate.is_finite() || fit.sweeps.is_multiple_of(MEASURING) || fit.is_spent()
+        {
             let (point, below) = dual.measure(&fit);
             if let Some(ending) = fit.judge(&point, below) {
                 return Ok(fit.solution(&point, ending));
@@ -96,14 +89,9 @@ pub(super) fn solve<T: Real>(mut fit: Fit<'_>, x: &Lines<'_, T>) -> Result<Optio
             let goal = fit.referee.goal(point.value);
             due = (estimate * goal / fit.referee.gap()).max(goal).min(0.5 * estimate);
         }
-        dual.move_centres();
-        imbalance += (of_rows / strain).ln().clamp(-10.0, 10.0) / TUNING as f64;
-        if fit.sweeps.is_multiple_of(TUNING) {
-            match std::mem::take(&mut imbalance).exp() {
-                ratio if ratio > 2.0 && dual.share < MOST_SHARE => dual.set_springs(&fit, 3.0 * dual.share),
-                ratio if ratio < 0.2 => dual.set_springs(&fit, 0.5 * dual.share),
-                _ => {}
-            }
+        dual.move_centres(tuning.momentum(estimate, dual.is_on_course()));
+        if let Some(share) = tuning.share(rows, centres) {
+            dual.set_springs(&fit, share);
         }
     }
 }
@@ -167,24 +155,22 @@ impl<'a, T: Real> Dual<'a, T> {
             table: vec![0.0; columns * (outputs + 1)],
             ridge: objective.ridge[1..=columns].to_vec(),
             squares,
-            share: 0.0,
             springs: Vec::new(),
             anchors: vec![Anchor::default(); columns * outputs],
             intercepts: vec![Default::default(); outputs],
-            run: 0.0,
             draws: 0,
         };
         for (intercept, output) in dual.intercepts.iter_mut().zip(start.chunks_exact(objective.stride())) {
             intercept.3 = Anchor { centre: output[0], before: output[0] };
         }
-        dual.set_springs(fit, FIRST_SHARE);
+        dual.set_springs(fit, 0.0);
         if fit.problem.start.is_some() {
             dual.warm(&start);
         }
         dual
     }
 
-    /// Takes the residuals of the model `theta`, and centres the springs on it.
+    /// Takes the residuals of the model `theta`.
     fn warm(&mut self, theta: &[f64]) {
         let (outputs, stride) = (self.outputs, theta.len() / self.outputs);
         let mut z = vec![0.0; outputs];
@@ -201,14 +187,6 @@ impl<'a, T: Real> Dual<'a, T> {
                 softmax_step(&mut z, &mut self.probabilities[row.place..][..outputs], |_| 0.0);
             }
             self.push(&row, &z);
-        }
-        for &(j, spring) in &self.springs {
-            let (w, give) = self.table[j * (outputs + 1)..][..=outputs].split_at_mut(outputs);
-            for (k, w) in w.iter_mut().enumerate() {
-                let centre = theta[k * stride + 1 + j];
-                self.anchors[j * outputs + k] = Anchor { centre, before: centre };
-                *w += give[0] * spring * centre;
-            }
         }
     }
 
@@ -252,7 +230,7 @@ impl<'a, T: Real> Dual<'a, T> {
                 *b = *give * (*spring * anchor.centre - residuals);
             }
         }
-        self.share = share;
+        self.active = self.rows.len();
     }
 
     /// Writes a row's decision values.
@@ -282,8 +260,8 @@ impl<'a, T: Real> Dual<'a, T> {
         }
     }
 
-    /// One step for each active row. Returns about what the rows add to the gap.
-    fn sweep(&mut self) -> f64 {
+    /// One step for each active row.
+    fn sweep(&mut self) -> Progress {
         for i in 1..self.active {
             self.draws += 1;
             self.rows.swap(i, (uniform(self.draws) * (i + 1) as f64) as usize);
@@ -297,9 +275,9 @@ impl<'a, T: Real> Dual<'a, T> {
     }
 
     #[inline(always)]
-    fn sweep_two_sided(&mut self, loss: TwoSided) -> f64 {
+    fn sweep_two_sided(&mut self, loss: TwoSided) -> Progress {
         let (x, table, (mut b, give, ..)) = (self.x, self.table.as_chunks_mut::<2>().0, self.intercepts[0]);
-        let (mut kept, mut gap, mut furthest) = (0, 0.0, 0.0_f64);
+        let (mut kept, mut gap, mut gain, mut furthest) = (0, 0.0, 0.0, 0.0_f64);
         for i in 0..self.active {
             self.rows.get(i + AHEAD).inspect(|row| row.fetch(x));
             let row = &mut self.rows[i];
@@ -310,6 +288,7 @@ impl<'a, T: Real> Dual<'a, T> {
             let (dual, share) = loss.step(margin, row.dual, stiffness);
             gap += row.weight * share;
             if dual != row.dual {
+                gain += 0.5 * row.weight * stiffness * (dual - row.dual).powi(2);
                 furthest = furthest.max(stiffness * (dual - row.dual).abs());
                 let (change, (indices, values)) =
                     (row.sign() * row.weight * (dual - row.dual), row.entries(x));
@@ -324,13 +303,14 @@ impl<'a, T: Real> Dual<'a, T> {
             }
             kept += 1;
         }
-        (self.intercepts[0].0, self.active, self.slack) = (b, kept, furthest);
-        gap
+        (self.intercepts[0].0, self.active, self.slack) =
+            (b, kept, if self.springs.is_empty() { furthest } else { f64::INFINITY });
+        Progress { gap, gain }
     }
 
     #[inline(always)]
-    fn sweep_softmax(&mut self) -> f64 {
-        let (mut z, mut gap, outputs) = (vec![0.0; self.outputs], 0.0, self.outputs);
+    fn sweep_softmax(&mut self) -> Progress {
+        let (mut z, mut gap, mut gain, outputs) = (vec![0.0; self.outputs], 0.0, 0.0, self.outputs);
         for i in 0..self.rows.len() {
             self.rows.get(i + AHEAD).inspect(|row| row.fetch(self.x));
             if let Some(next) = self.rows.get(i + 1) {
@@ -347,9 +327,10 @@ impl<'a, T: Real> Dual<'a, T> {
             let stiffness = |k: usize| row.weight * (row.give + self.intercepts[k].1);
             gap +=
                 row.weight * softmax_step(&mut z, &mut self.probabilities[row.place..][..outputs], stiffness);
+            gain += 0.5 * row.weight * row.weight * row.give * z.iter().map(|d| d * d).sum::<f64>();
             self.push(&row, &z);
         }
-        gap
+        Progress { gap, gain }
     }
 
     /// The coefficients on springs, each with its κ, its ridge and its anchor.
@@ -361,26 +342,32 @@ impl<'a, T: Real> Dual<'a, T> {
         })
     }
 
-    /// The energy in the columns' springs, and what their pull adds to the gap.
-    fn strain(&self) -> (f64, f64) {
-        self.sprung().fold((0.0, 0.0), |(energy, gap), (w, spring, ridge, anchor)| {
-            let stretch = 0.5 * spring * (w - anchor.centre).powi(2);
-            (energy + stretch, gap + stretch * spring / ridge)
-        })
+    /// The energy in the columns' springs is what moving their centres gains.
+    fn strain(&self) -> Progress {
+        self.sprung().fold(
+            Progress { gap: 0.0, gain: 0.0 },
+            |Progress { gap, gain }, (w, spring, ridge, anchor)| {
+                let stretch = 0.5 * spring * (w - anchor.centre).powi(2);
+                Progress { gap: gap + stretch * spring / ridge, gain: gain + stretch }
+            },
+        )
     }
 
-    /// Puts each centre a little beyond its parameter, unless the last ones were put too far.
-    fn move_centres(&mut self) {
-        let along: f64 = self
-            .sprung()
+    /// Whether the springs still pull against the way that their parameters have come.
+    fn is_on_course(&self) -> bool {
+        self.sprung()
             .map(|(w, spring, _, anchor)| spring * (w - anchor.centre) * (w - anchor.before))
-            .sum();
-        self.run = if along > 0.0 { self.run + 1.0 } else { 1.0 };
+            .sum::<f64>()
+            > 0.0
+    }
+
+    /// Puts each centre beyond its parameter, by a share of that one's last move.
+    fn move_centres(&mut self, momentum: f64) {
         let follow = |w: &mut f64, pull: f64, momentum: f64, anchor: &mut Anchor| {
             let next = Anchor { centre: *w + momentum * (*w - anchor.before), before: *w };
             *w += pull * (next.centre - std::mem::replace(anchor, next).centre);
         };
-        let (outputs, momentum) = (self.outputs, (self.run - 1.0) / (self.run + 2.0));
+        let outputs = self.outputs;
         for &(j, spring) in &self.springs {
             let (w, give) = self.table[j * (outputs + 1)..][..=outputs].split_at_mut(outputs);
             w.iter_mut()

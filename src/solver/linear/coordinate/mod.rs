@@ -9,6 +9,7 @@
 mod dual;
 mod primal;
 mod row;
+mod tuning;
 
 use rayon::prelude::*;
 

@@ -16,6 +16,8 @@ use crate::sparse::{Lines, sparse_dot};
 /// A model is minimised until a sweep gains this share of what all have, or for this many sweeps.
 const SETTLED: f64 = 1e-3;
 const MOST_SWEEPS: usize = 60;
+/// Each move goes this many times as far as the minimum, as in successive over-relaxation.
+const OVERSHOOT: f64 = 1.35;
 const MOST_HALVINGS: usize = 40;
 /// Below this share of the objective, a step's gain is lost in rounding.
 const UNMEASURABLE: f64 = 1e-13;
@@ -36,7 +38,7 @@ struct Variable {
 }
 
 impl Variable {
-    /// Moves to the minimum at this slope of the loss, and returns the move.
+    /// Moves to the minimum that its curvature gives at this slope of the loss, and returns the move.
     #[inline(always)]
     fn settle(&mut self, slope: f64) -> f64 {
         let free = self.value - (slope + self.ridge * self.value) / self.curvature;
@@ -254,6 +256,13 @@ impl<T: Real> Primal<'_, T> {
     fn minimise(&mut self, variables: &mut [Variable], intercept: &mut Variable) -> usize {
         let (mut total, mut shift, mut gained) =
             (self.model.iter().map(|model| model[0]).sum::<f64>(), 0.0, 0.0);
+        for variable in variables.iter_mut() {
+            if intercept.lasso == 0.0 || intercept.value != 0.0 {
+                let centred = variable.curvature - variable.mean * variable.mean / intercept.curvature;
+                variable.curvature = centred.max(1e-3 * variable.curvature);
+            }
+            variable.curvature /= OVERSHOOT;
+        }
         for sweep in 1..=MOST_SWEEPS {
             let step = intercept.settle(total + shift * intercept.mean);
             let mut gain = intercept.curvature * step * step;
