@@ -75,11 +75,7 @@ impl BufferMatrix {
     ) -> Result<()> {
         let (x, out, context) = (self.region()?, out.region()?, context_of(device)?);
         map.check(x.columns)?;
-        let columns = match prediction {
-            None => map.outputs(),
-            Some(Prediction::Classes) => 1,
-            Some(_) => map.outputs().max(2),
-        };
+        let columns = prediction.map_or(map.outputs(), |kind| kind.width(map.outputs()));
         expect_count("rows of the output", x.rows, out.rows)?;
         expect_count("columns of the output", columns, out.columns)?;
         if x.is_overtaken_by(&out) {

@@ -10,7 +10,7 @@ use super::cpu::Cpu;
 use super::rows::HeldRows;
 use super::*;
 use crate::error::Error;
-use crate::real::expect_room;
+use crate::real::{Real, expect_room};
 use crate::view::{Values, View};
 use crate::watch::Watch;
 
@@ -265,14 +265,16 @@ impl<'a> Passes<'a> {
         Ok(reply)
     }
 
-    /// See [`Backend::predict`].
-    pub(crate) fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Option<Values>> {
-        if self.view.is_some() || self.precise || place(&self.backend.info()) == "cpu" {
-            return Ok(None);
+    /// What a classifier with these decision values makes of each row.
+    pub(crate) fn predict(&self, map: &Affine, prediction: Prediction) -> Result<Values> {
+        if self.view.is_none() && !self.precise && place(&self.backend.info()) != "cpu" {
+            map.check(self.columns)?;
+            self.announce("project", true)?;
+            if let Some(found) = self.host.install(|| self.backend.predict(map, prediction))? {
+                return Ok(found);
+            }
         }
-        map.check(self.columns)?;
-        self.announce("project", true)?;
-        self.host.install(|| self.backend.predict(map, prediction))
+        self.apply_to(map, Some(prediction))
     }
 
     fn pass(&self, pass: Pass) -> Result<Reply> {
@@ -326,15 +328,25 @@ impl<'a> Passes<'a> {
     /// [`Passes::project`] for the map of a fitted model. It is checked already, and may be far larger than the rows,
     /// so those on the host take it without a copy.
     pub(crate) fn apply(&self, map: &Affine) -> Result<Values> {
+        self.apply_to(map, None)
+    }
+
+    fn apply_to(&self, map: &Affine, prediction: Option<Prediction>) -> Result<Values> {
         let on_host = self.borrow_rows().filter(|_| place(&self.backend.info()) == "cpu");
         let Some((x, data)) = on_host.filter(|_| map.origin.len() == self.columns) else {
-            return self.project(map.clone());
+            return match (self.project(map.clone())?, prediction) {
+                (z, None) => Ok(z),
+                (Values::F32(z), Some(kind)) => self.host.link(z, kind).map(Values::F32),
+                (z, Some(kind)) => self.host.link(f64::unwrap(z), kind).map(Values::F64),
+            };
         };
         self.announce("project", true)?;
         self.host.watch.count("cpu");
         let cpu = Cpu::new(x, data, &self.host);
-        let project =
-            || cpu.project(x, map, self.precision).map_err(|error| error.offset_rows(data.first_row));
+        let project = || {
+            cpu.project_to(x, (map, prediction), self.precision)
+                .map_err(|error| error.offset_rows(data.first_row))
+        };
         self.host.install_unless(cpu.projects_briefly(map), project)
     }
 

@@ -80,6 +80,7 @@ impl Weighting {
 
 /// The loss of one row, given its decision values z. The sign t is +1 on the positive class, else −1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Loss {
     /// log(1 + e^(−tz)).
     Logistic,
@@ -100,6 +101,7 @@ impl Loss {
 
 /// What a classifier makes of a row's decision values. One value means two classes; more mean softmax.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Prediction {
     /// Each class's probability.
     Probabilities,
@@ -107,6 +109,13 @@ pub enum Prediction {
     LogProbabilities,
     /// The number of the first likeliest class.
     Classes,
+}
+
+impl Prediction {
+    /// The values that it gives for a row with this many decision values.
+    pub(crate) fn width(self, outputs: usize) -> usize {
+        if self == Self::Classes { 1 } else { outputs.max(2) }
+    }
 }
 
 /// Which rows one model of a [`Batch`] sees, and how.
@@ -173,6 +182,7 @@ impl Batch {
 
 /// One pass over the rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Pass {
     /// Rows and weight of each group and class. Does not read X.
     Census,

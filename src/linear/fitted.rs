@@ -9,10 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::classifier::Kind;
 use crate::backend::{Affine, Passes, Prediction, Report, RowData};
 use crate::solver::linear::Start;
-use crate::{Data, Device, Error, Excess, Label, Number, Real, Result, Separation, Stop, Values, Work};
-
-/// Decision values that fit a core's own cache.
-const CACHED_VALUES: usize = 1 << 17;
+use crate::{Data, Device, Error, Excess, Label, Number, Real, Result, Separation, Stop, Work};
 
 /// How a fit ended.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -233,11 +230,7 @@ impl<L: Label> FittedClassifier<L> {
         kind: Prediction,
     ) -> Result<Array2<D::Element>> {
         self.expect_probabilities()?;
-        let passes = self.prepare(device, x)?;
-        match passes.predict(&self.model.map, kind)? {
-            Some(found) => Ok(Real::unwrap(found)),
-            None => device.host().probabilities(Real::unwrap(passes.apply(&self.model.map)?), kind),
-        }
+        self.prepare(device, x)?.predict(&self.model.map, kind).map(Real::unwrap)
     }
 
     pub(crate) fn expect_probabilities(&self) -> Result<()> {
@@ -253,40 +246,24 @@ impl<L: Label> FittedClassifier<L> {
 
     /// Each row's predicted class, as an index into [`FittedClassifier::classes`].
     pub fn predict_indices(&self, device: &Device, x: &(impl Data + ?Sized)) -> Result<Vec<u32>> {
-        let (host, outputs) = (device.host(), self.model.map.outputs());
         if self.threshold().is_some() {
             let (values, cut) = (self.decision_values(device, x)?, self.cut());
             return Ok(values.iter().map(|value| u32::from(value.f64() > cut)).collect());
         }
-        // Many decision values per row would take longer to store than to compute, so they stay in cache.
-        let (step, passes) = ((CACHED_VALUES / outputs).max(4 * outputs), self.prepare(device, x)?);
-        if outputs < 4
-            || x.size().0 <= 2 * step
-            || device.adapter().is_some()
-            || passes.rates().density.is_some()
-        {
-            return match passes.predict(&self.model.map, Prediction::Classes)? {
-                Some(classes) => Ok(f32::unwrap(classes).into_iter().map(|class| class as u32).collect()),
-                None => match passes.apply(&self.model.map)? {
-                    Values::F32(z) => host.classes(z.view()),
-                    z => host.classes(f64::unwrap(z).view()),
-                },
-            };
+        let classify = |passes: &Passes<'_>| -> Result<Vec<u32>> {
+            let classes = f32::unwrap(passes.predict(&self.model.map, Prediction::Classes)?);
+            Ok(classes.as_slice().unwrap_or_default().iter().map(|&class| class as u32).collect())
+        };
+        let passes = self.prepare(device, x)?;
+        if passes.borrow_rows().is_some() || device.adapter().is_some() || passes.rates().density.is_some() {
+            return classify(&passes);
         }
+        // The decision values of all rows of a stream may not fit in memory.
         let mut indices = Vec::with_capacity(x.size().0);
         x.for_each_block(device, &mut |block| {
-            let (first_row, parts) =
-                (indices.len(), block.axis_chunks_iter(Axis(0), step).collect::<Vec<_>>());
-            let classify = |(index, part): (usize, &ArrayView2<'_, _>)| {
-                host.classes(
-                    self.decision_values(device, part)
-                        .map_err(|error| error.offset_rows(first_row + index * step))?
-                        .view(),
-                )
-            };
-            let found =
-                host.install(|| Ok(parts.par_iter().enumerate().map(classify).collect::<Vec<_>>()))?;
-            found.into_iter().try_for_each(|part| part.map(|part| indices.extend(part)))
+            let found = self.prepare(device, &block).and_then(|passes| classify(&passes));
+            indices.extend(found.map_err(|error| error.offset_rows(indices.len()))?);
+            Ok(())
         })?;
         Ok(indices)
     }

@@ -2,13 +2,13 @@
 
 use fearless_simd::Simd;
 use fearless_simd::prelude::*;
-use ndarray::{Array2, ArrayView2};
+use ndarray::Array2;
 
 use super::ahead::Ahead;
 use super::job::map_each;
 use super::losses::{Softmax, largest, logistic};
 use super::transpose::transpose;
-use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for, whole};
+use super::vector::{Buffer, MOST_LANES, Vector, get, log1p, put, splat, stride_for};
 use crate::backend::{Host, Prediction};
 use crate::error::Result;
 use crate::real::{Real, flat_mut, zeros};
@@ -18,88 +18,39 @@ use crate::simd::{SimdLevel, with_simd};
 const TASK_VALUES: usize = 1 << 15;
 
 impl Host {
-    /// Each row's probability of each class, or its logarithm.
-    pub fn probabilities<T: Real>(&self, z: Array2<T>, kind: Prediction) -> Result<Array2<T>> {
-        self.install_unless(z.len() <= TASK_VALUES, || apply(self.simd, z, kind))
-    }
-
-    /// Each row's first largest column; for one column, whether it is positive.
-    pub fn classes<T: Real>(&self, z: ArrayView2<'_, T>) -> Result<Vec<u32>> {
-        self.install_unless(z.len() <= TASK_VALUES, || Ok(classes(self.simd, z)))
-    }
-}
-
-fn classes<T: Real>(simd: SimdLevel, z: ArrayView2<'_, T>) -> Vec<u32> {
-    let (width, z) = (z.ncols(), z.as_standard_layout());
-    let (mut classes, step) = (vec![0; z.nrows()], TASK_VALUES.div_ceil(width));
-    let tasks = z.as_slice().unwrap_or_default().chunks(step * width).zip(classes.chunks_mut(step));
-    map_each(tasks.collect(), |(z, classes)| {
-        let mut lines = Lines::new(simd, width, classes.len());
-        for (z, classes) in z.chunks(lines.rows * width).zip(classes.chunks_mut(lines.rows)) {
-            lines.compute(z, Prediction::Classes);
-            classes.iter_mut().zip(&*lines.values).for_each(|(class, value)| *class = whole(*value) as u32);
-        }
-    });
-    classes
-}
-
-fn apply<T: Real>(simd: SimdLevel, z: Array2<T>, link: Prediction) -> Result<Array2<T>> {
-    let mut z = if z.is_standard_layout() { z } else { z.as_standard_layout().into_owned() };
-    let (n, width) = z.dim();
-    let step = TASK_VALUES.div_ceil(width);
-    if width > 1 {
-        map_each(flat_mut(&mut z).chunks_mut(step * width).collect(), |z| {
-            let mut lines = Lines::new(simd, width, z.len() / width);
-            for z in z.chunks_mut(lines.rows * width) {
-                lines.compute(z, link);
-                lines.write(z);
+    /// The prediction from each row of decision values that were computed elsewhere.
+    pub fn link<T: Real>(&self, z: Array2<T>, kind: Prediction) -> Result<Array2<T>> {
+        let (z, (n, width)) = (z.as_standard_layout(), z.dim());
+        let (results, step) = (kind.width(width), TASK_VALUES.div_ceil(width));
+        let mut out = zeros(n, results)?;
+        let tasks = z.as_slice().unwrap_or_default().chunks(step * width);
+        let tasks = tasks.zip(flat_mut(&mut out).chunks_mut(step * results)).collect();
+        let predict = |(z, out): (&[T], &mut [T])| {
+            let most = (z.len() / width).min(2048usize.div_ceil(width)).next_multiple_of(MOST_LANES);
+            let stride = stride_for::<T>(most);
+            let mut lines = Buffer::new(width.max(2) * stride);
+            for (z, out) in z.chunks(most * width).zip(out.chunks_mut(most * results)) {
+                let (rows, ahead) = (z.len() / width, &mut Ahead::idle());
+                transpose(self.simd, (rows, width), (z, width), (&mut lines, stride), ahead);
+                link(self.simd, kind, &mut lines, (stride, width), rows);
+                transpose(self.simd, (results, rows), (&lines, stride), (out, results), ahead);
             }
-        });
-        return Ok(z);
+        };
+        self.install_unless(n <= step, || Ok(map_each(tasks, predict)))?;
+        Ok(out)
     }
-    let mut out = zeros(n, 2)?;
-    map_each(
-        flat_mut(&mut z).chunks(step).zip(flat_mut(&mut out).chunks_mut(2 * step)).collect(),
-        |(z, out)| {
-            let mut lines = Lines::new(simd, 1, z.len());
-            for (z, out) in z.chunks(lines.rows).zip(out.chunks_mut(2 * lines.rows)) {
-                lines.compute(z, link);
-                lines.write(out);
-            }
-        },
-    );
-    Ok(out)
 }
 
-/// A block of rows, with one line per class.
-struct Lines<T> {
-    simd: SimdLevel,
-    width: usize,
+/// Replaces `width` lines of decision values by those of the prediction. There must be room for two.
+#[inline(never)]
+pub(super) fn link<T: Real>(
+    level: SimdLevel,
+    kind: Prediction,
+    z: &mut [T],
+    (stride, width): (usize, usize),
     rows: usize,
-    stride: usize,
-    values: Buffer<T>,
-}
-
-impl<T: Real> Lines<T> {
-    fn new(simd: SimdLevel, width: usize, rows: usize) -> Self {
-        let rows = rows.min(2048usize.div_ceil(width)).next_multiple_of(MOST_LANES);
-        let stride = stride_for::<T>(rows);
-        Self { simd, width, rows, stride, values: Buffer::new(width.max(2) * stride) }
-    }
-
-    #[inline(never)]
-    fn compute(&mut self, z: &[T], link: Prediction) {
-        let Self { simd, width, stride, .. } = *self;
-        let rows = z.len() / width;
-        transpose(simd, (rows, width), (z, width), (&mut self.values, stride), &mut Ahead::idle());
-        with_simd!(simd, simd => link_lines(simd, link, &mut self.values, (stride, width), rows))
-    }
-
-    fn write(&self, out: &mut [T]) {
-        let classes = self.width.max(2);
-        let shape = (classes, out.len() / classes);
-        transpose(self.simd, shape, (&self.values, self.stride), (out, classes), &mut Ahead::idle());
-    }
+) {
+    with_simd!(level, simd => link_lines(simd, kind, z, (stride, width), rows))
 }
 
 #[inline(always)]
@@ -156,13 +107,14 @@ mod tests {
             _ => (crate::backend::rows::uniform((i * width + k) as u64) - 0.5) * (i % 60) as f64,
         };
         let z = Array2::from_shape_fn((n, width), |at| T::of(draw(at)));
-        let [p, log_p] = [Prediction::Probabilities, Prediction::LogProbabilities]
-            .map(|link| apply(simd, z.clone(), link).unwrap());
-        for (i, class) in classes(simd, z.view()).into_iter().enumerate() {
+        let [p, log_p, classes] =
+            [Prediction::Probabilities, Prediction::LogProbabilities, Prediction::Classes]
+                .map(|kind| Host { simd, ..Host::default() }.link(z.clone(), kind).unwrap());
+        for (i, class) in classes.into_iter().enumerate() {
             let row: Vec<f64> =
                 (width == 1).then_some(0.0).into_iter().chain(z.row(i).iter().map(|z| z.f64())).collect();
             let best = (0..row.len()).fold(0, |best, k| if row[k] > row[best] { k } else { best });
-            assert_eq!(class as usize, best);
+            assert_eq!(class.f64() as usize, best);
             let others: f64 = (0..row.len()).filter(|&k| k != best).map(|k| (row[k] - row[best]).exp()).sum();
             for k in 0..row.len() {
                 let expected = row[k] - row[best] - others.ln_1p();

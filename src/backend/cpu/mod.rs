@@ -37,7 +37,9 @@ use self::panel::Source;
 use self::sparse::Transposes;
 use super::frame::{Frame, probe_rows};
 use super::rows::HeldRows;
-use super::{Affine, Backend, Batch, Host, Info, Nearest, Pass, Rates, Reply, Request, RowData, Weighting};
+use super::{
+    Affine, Backend, Batch, Host, Info, Nearest, Pass, Prediction, Rates, Reply, Request, RowData, Weighting,
+};
 use crate::error::{Error, Result};
 use crate::parts::steps;
 use crate::real::{Number, Precision, Real, flat_mut, zeros};
@@ -143,10 +145,20 @@ impl<'a> Cpu<'a> {
     }
 
     /// Maps `x`, which is some of the rows.
-    pub(super) fn project(&self, x: View<'_>, map: &Affine, precision: Precision) -> Result<Values> {
+    fn project(&self, x: View<'_>, map: &Affine, precision: Precision) -> Result<Values> {
+        self.project_to(x, (map, None), precision)
+    }
+
+    /// The same, or what a classifier makes of the result.
+    pub(super) fn project_to(
+        &self,
+        x: View<'_>,
+        (map, prediction): (&Affine, Option<Prediction>),
+        precision: Precision,
+    ) -> Result<Values> {
         let result = match precision {
-            Precision::Single => project::project(x, &self.host, map)?.map(Values::F32),
-            Precision::Double => project::project(x, &self.host, map)?.map(Values::F64),
+            Precision::Single => project::project(x, &self.host, map, prediction)?.map(Values::F32),
+            Precision::Double => project::project(x, &self.host, map, prediction)?.map(Values::F64),
         };
         result.ok_or_else(|| self.x().blame(false))
     }

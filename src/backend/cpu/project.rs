@@ -8,12 +8,13 @@ use ndarray::Array2;
 use super::job::{READ_WORK, TASK_WORK, map_each};
 use super::kept::Rows;
 use super::linear::{Block, Linear, Plan};
+use super::link::link;
 use super::panel::Source;
 use super::sparse::project_few;
 use super::transpose::transpose;
 use super::vector::MOST_LANES;
 use crate::backend::frame::{power_of_two, probe_rows};
-use crate::backend::{Affine, Host};
+use crate::backend::{Affine, Host, Prediction};
 use crate::error::Result;
 use crate::parts::{split_evenly, steps};
 use crate::real::{Precision, Real, all_finite, flat_mut, zeros};
@@ -53,30 +54,46 @@ fn frame<T: Real>(x: View<'_>, map: &Affine) -> (Vec<f64>, Vec<f64>) {
     (map.origin.iter().map(|&origin| T::of(origin).f64()).collect(), scale)
 }
 
-/// `None` if a result is not finite.
-pub(super) fn project<T: Real>(x: View<'_>, host: &Host, map: &Affine) -> Result<Option<Array2<T>>> {
+/// The mapped rows, or the `prediction` from them, made while they are in cache. `None` if one is not finite.
+pub(super) fn project<T: Real>(
+    x: View<'_>,
+    host: &Host,
+    map: &Affine,
+    prediction: Option<Prediction>,
+) -> Result<Option<Array2<T>>> {
     if let Some(x) =
         x.sparse().filter(|&x| are_few(x) || (T::PRECISION == Precision::Single && !x.is_moderate()))
     {
-        return Ok(Some(project_few(x, &sparse_shifts(x, map), map)?).filter(|out| all_finite(out.view())));
+        let found = Some(project_few(x, &sparse_shifts(x, map), map)?).filter(|z| all_finite(z.view()));
+        return match (found, prediction) {
+            (Some(z), Some(kind)) => host.link(z, kind).map(Some),
+            (found, _) => Ok(found),
+        };
     }
     let (n, outputs, simd, (shift, scale)) = (x.dim().0, map.outputs(), host.simd, frame::<T>(x, map));
     let source = Source::<T>::new(x, simd, &shift, &scale);
     let linear = Linear::new(&source, (map, &Vec::from_iter(0..outputs)), (&shift, &scale), false);
-    let plan = Plan::new(&source, outputs, false);
+    let (plan, width) =
+        (Plan::new(&source, outputs, false), prediction.map_or(outputs, |kind| kind.width(outputs)));
 
-    let mut out = zeros::<T>(n, outputs)?;
+    let mut out = zeros::<T>(n, width)?;
     let least = least_rows(x, outputs);
-    let parts = split_evenly(n, least.max((n / 128).min(4 * least)), MOST_LANES);
-    let tasks = parts.iter().cloned().zip(flat_mut(&mut out).chunks_mut(parts[0].len().max(1) * outputs));
+    let parts = split_evenly(n, least.max((n / 512).min(4 * least)), MOST_LANES);
+    let tasks = parts.iter().cloned().zip(flat_mut(&mut out).chunks_mut(parts[0].len().max(1) * width));
     let finite = map_each(tasks.collect(), |(rows, out)| {
         host.watch.check()?;
-        let mut block = Block::new(&source, plan, outputs);
-        Ok(steps(rows, plan.rows).zip(out.chunks_mut(plan.rows * outputs)).all(|(rows, out)| {
+        let mut block = Block::new(&source, plan, outputs.max(width));
+        Ok(steps(rows, plan.rows).zip(out.chunks_mut(plan.rows * width)).all(|(rows, out)| {
             block.forward_all(&linear, Rows::run(rows.clone()));
+            if let Some(kind) = prediction {
+                if !block.is_finite(outputs, rows.len()) {
+                    return false;
+                }
+                link(simd, kind, &mut block.z, (block.stride, outputs), rows.len());
+            }
             let z = (&*block.z, block.stride);
-            transpose(simd, (outputs, rows.len()), z, (&mut *out, outputs), &mut block.panel.ahead);
-            super::losses::all_finite(simd, out)
+            transpose(simd, (width, rows.len()), z, (&mut *out, width), &mut block.panel.ahead);
+            prediction.is_some() || super::losses::all_finite(simd, out)
         }))
     });
     Ok(finite.into_iter().collect::<Result<Vec<bool>>>()?.into_iter().all(|finite| finite).then_some(out))
