@@ -2,14 +2,12 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use rayon::prelude::*;
-
 use super::{Block, RowSource};
 use crate::backend::cpu::Cpu;
 use crate::backend::rows::HeldRows;
 use crate::backend::{Affine, Backend, Host, Info, Pass, Passes, Reply, Request, RowData};
 use crate::error::expect_count;
-use crate::parts::steps;
+use crate::parts::fold_in_order;
 use crate::{Device, Error, Precision, Result, Work};
 
 /// Parts are read at the same time up to this many bytes, and mapped rows up to this many are kept in memory.
@@ -126,14 +124,13 @@ impl Backend for Stream<'_> {
         }
         let largest = self.starts.windows(2).map(|part| part[1] - part[0]).max().unwrap_or(1);
         let at_once = BYTES_IN_FLIGHT / self.bytes(largest.saturating_mul(self.source.columns()));
-        let mut total = None;
-        for wave in steps(0..parts, at_once.clamp(1, 4 * rayon::current_num_threads())) {
-            let replies: Vec<_> =
-                wave.into_par_iter().with_max_len(1).map(|part| self.run_part(part, request)).collect();
-            for reply in replies {
-                reply?.map_or(Ok(()), |reply| append(&mut total, reply))?;
-            }
-        }
+        let window = at_once.clamp(1, 4 * rayon::current_num_threads());
+        let total = fold_in_order(
+            (parts, window),
+            None,
+            &|part| self.run_part(part, request),
+            &|mut total, reply| reply.map_or(Ok(()), |reply| append(&mut total, reply)).map(|()| total),
+        )?;
         total.ok_or_else(|| Error::shape("rows of X", "at least 1", 0))
     }
 
