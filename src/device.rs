@@ -132,7 +132,8 @@ impl Device {
         Some(self.demanded().ok()??.adapter().clone())
     }
 
-    /// Uses at most this many CPU threads. The default, 0, is one per core or `RAYON_NUM_THREADS`.
+    /// Uses at most this many CPU threads. The default, 0, takes those of the rayon pool that a call is made in, and
+    /// outside any pool one per core or `RAYON_NUM_THREADS`.
     pub fn with_threads(mut self, threads: usize) -> Self {
         self.host.threads = threads;
         self

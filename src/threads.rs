@@ -5,5 +5,5 @@ use crate::error::Result;
 
 /// Runs `work` on the caller's rayon pool, whose thread limit then holds, or else on the default one.
 pub(crate) fn on_threads<R: Send>(work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
-    if rayon::current_thread_index().is_some() { work() } else { Host::default().install(work) }
+    Host::default().install(work)
 }

@@ -30,9 +30,13 @@ impl Host {
         Self { watch: self.watch.renewed(), ..*self }
     }
 
-    /// Runs `work` on this host's threads.
+    /// Runs `work` on this host's threads. Without a limit of its own, those of a rayon pool that calls it.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> Result<R> + Send) -> Result<R> {
-        if OWN_POOL.get() == Some(self.threads) { work() } else { pool(self.threads, false)?.install(work) }
+        let is_here = match self.threads {
+            0 => rayon::current_thread_index().is_some(),
+            threads => OWN_POOL.get() == Some(threads),
+        };
+        if is_here { work() } else { pool(self.threads, false)?.install(work) }
     }
 
     /// Runs `work` on the calling thread if it is `brief`, in which case it must not use rayon.
@@ -80,4 +84,19 @@ fn pool(threads: usize, aside: bool) -> Result<Arc<ThreadPool>> {
     let pool = pool.start_handler(move |_| OWN_POOL.set(Some(threads))).build();
     let pool = pool.map_err(Error::no_threads)?;
     Ok(pools.entry(key).or_insert(Arc::new(pool)).clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn work_stays_in_the_callers_pool_unless_the_device_has_a_limit() {
+        let callers = ThreadPoolBuilder::new().num_threads(5).build().unwrap();
+        let threads_of = |threads| {
+            callers
+                .install(|| Host { threads, ..Host::default() }.install(|| Ok(rayon::current_num_threads())))
+        };
+        assert_eq!((threads_of(0).unwrap(), threads_of(3).unwrap()), (5, 3));
+    }
 }

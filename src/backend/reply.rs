@@ -99,6 +99,7 @@ pub struct Evaluation {
 /// The result of a [`Pass`](super::Pass).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Reply {
     Census(Census),
     Sample(Sample),

@@ -14,6 +14,7 @@ use crate::{Data, Device, Error, Excess, Label, Result, Separation, Stop, Work};
 
 /// Factors on the sample weights, by class.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub enum ClassWeight {
     /// All 1.
     #[default]

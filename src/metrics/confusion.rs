@@ -19,6 +19,7 @@ const MOST_CLASSES: usize = 8192;
 
 /// How the classes' precision, recall or F1 become one number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Average {
     /// The score of the last of two classes.
     Binary,

@@ -13,6 +13,7 @@ use crate::threads::on_threads;
 
 /// A score of held-out rows. It prints and parses as scikit-learn's name for it, such as `f1_macro`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Metric {
     /// The share of rows predicted rightly.
     #[default]

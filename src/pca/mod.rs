@@ -30,6 +30,7 @@ use crate::solver::eigen::Wanted;
 
 /// How the components are computed. Every choice keeps the same promise of accuracy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum PcaSolver {
     /// The cheaper of the two, changing to the covariance if power iteration turns out slow.
     #[default]

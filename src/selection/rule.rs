@@ -10,6 +10,7 @@ use crate::{Error, Result};
 
 /// How a search chooses. The simplest candidate has the fewest components, then the strongest penalty.
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub enum Rule {
     /// The first candidate with the best mean score.
     #[default]

@@ -286,6 +286,7 @@ impl<T: Real> Builder<T> {
 /// An owned [`Sparse`] matrix of either element type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum SparseValues {
     F32(Sparse<'static, f32>),
     F64(Sparse<'static, f64>),

@@ -15,6 +15,7 @@ const MOST_FACTORS: usize = 1 << 27;
 
 /// How cross-validation divides the rows. A number converts to that many stratified folds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Folds {
     /// Blocks of rows.
     Plain(KFold),

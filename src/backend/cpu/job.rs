@@ -45,7 +45,7 @@ impl<T: Real> Job<'_, T> {
         let least_rows = if self.source.column_major { least_rows.max((n / 2).min(256)) } else { least_rows };
         let least = (TASK_WORK / (work + (p + 4) * READ_WORK)).max(least_rows).max(n.div_ceil(most));
         // Long ranges, where there are many, spend less on starting up.
-        split_evenly(n, least.max((n / 128).min(16 * least)), MOST_LANES)
+        split_evenly(n, least.max((n / 256).min(16 * least)), MOST_LANES)
     }
 
     /// The outputs of some models of a batch.

@@ -42,6 +42,7 @@ impl fmt::Display for Tiles {
 
 /// Which passes use an adapter's matrix units, where it has them and the data fits the range of `f16`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum MatrixUnits {
     /// Those over a large matrix that only steer a solver, and the others too on cards where that is faster.
     #[default]

@@ -35,6 +35,7 @@ const ROUNDING: f64 = 1e-18;
 
 /// Why a solver stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Stop {
     /// The distance to the optimum is within the tolerance, which by default is the accuracy promise.
     Optimum,
