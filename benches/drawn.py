@@ -3,15 +3,30 @@
 from functools import partial
 
 import numpy as np
+from texts import log_counts, tf_idf
 from workloads import Data, Race, Workload, data, logistic, pca, predictions, scaler, svc, transform
 
 TASKS = ["PCA", "PCA", "logistic", "logistic", "logistic", "logistic L1", "LinearSVC", "LinearSVC L1"]
 TASKS += ["transform", "scaler", "predict"]
-KINDS = ["plain", "raw units", "heavy tails", "indicators", "independent", "sorted"]
+SPARSE = ["text", "counts"]
+KINDS = ["plain", "raw units", "heavy tails", "indicators", "independent", "sorted", *SPARSE]
+
+
+def sparse_rows(random: np.random.Generator, shape: tuple[int, int, int], kind: str, dtype: type) -> Data:
+    count, columns, classes = shape
+    if kind == "text":
+        x, y = tf_idf(count, joined=int(random.choice([1, 5])), max_features=columns)
+        return x.astype(dtype), y % classes
+    x = log_counts(count, columns, random.uniform(0.01, 0.1), int(random.integers(1000)))
+    scores = x @ random.normal(size=(columns, classes))
+    scores = (scores - scores.mean(axis=0)) / scores.std()
+    return x.astype(dtype), (3 * scores + random.gumbel(size=scores.shape)).argmax(axis=1)
 
 
 def rows(seed: int, shape: tuple[int, int, int], kind: str, layout: str) -> Data:
     random = np.random.default_rng(seed)
+    if kind in SPARSE:
+        return sparse_rows(random, shape, kind, np.float32 if "f32" in layout else float)
     x, y = data(*shape, raw=kind == "raw units")
     y[:2] = 0, 1
     if kind == "heavy tails":
@@ -48,9 +63,12 @@ def drawn(seed: int) -> Workload:
     values = between(1e4, 1e6 if "SVC" in task or "L1" in task else 2e7)
     columns = int(between(2, min(values / 100, 50_000)))
     count = int(values / columns)
+    if kind in SPARSE:
+        task = task if task not in ("transform", "scaler", "predict") else "logistic"
+        count, columns, layout = int(between(2000, 20_000)), int(between(500, 8000)), layout[:3]
     classes = 2 if task == "logistic L1" else int(random.choice([2, 2, 3, 10]))
     if task in ("PCA", "transform"):
-        setting = float(int(between(1, min(count, columns, 20_000) / 2 + 1)))
+        setting = float(int(between(1, min(count, columns, 200 if kind in SPARSE else 20_000) / 2 + 1)))
         detail = f", {setting:.0f} components"
     else:
         setting = float(f"{between(1e-2, 1e2):.1g}")

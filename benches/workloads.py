@@ -46,6 +46,10 @@ def data(rows: float, columns: int, classes: int = 2, raw: bool = False, dtype: 
     return x.astype(dtype, copy=False), np.unique(y, return_inverse=True)[1]
 
 
+def noise(rows: float, columns: int) -> Array:
+    return np.random.default_rng(0).standard_normal((max(int(rows), 100), columns), dtype=np.float32)
+
+
 def pca(x: Array, k: int | None) -> Race:
     is_tall = x.shape[1] <= min(x.shape[0], 2048)
     solvers = ["covariance_eigh"] if is_tall else []
@@ -174,22 +178,23 @@ def table(scale: float) -> list[Workload]:
         return data(count * scale, *shape, **settings)
 
     entries: list[tuple[str, float, Callable[[], Race]]] = [
-        ("PCA, 1M × 128, 10 components", 3, lambda: pca(rows(10**6, 128)[0], 10)),
-        ("PCA, 1M × 128, 10, f64", 2.5, lambda: pca(rows(10**6, 128, dtype=float)[0], 10)),
-        ("PCA, 4M × 16, 4", 6, lambda: pca(rows(4 * 10**6, 16)[0], 4)),
-        ("PCA, 100k × 1,000, 50", 1.3, lambda: pca(rows(10**5, 1000)[0], 50)),
-        ("PCA, 10k × 4,096, 16", 4, lambda: pca(rows(10**4, 4096)[0], 16)),
-        ("PCA transform, 1M × 128 to 10", 2, lambda: transform(rows(10**6, 128)[0], 10)),
-        ("scaler fit and transform, 1M × 128", 5, lambda: scaler(rows(10**6, 128)[0])),
-        ("logistic, 1M × 100", 10, lambda: logistic(rows(10**6, 100))),
-        ("logistic, 1M × 100, raw units", 25, lambda: logistic(rows(10**6, 100, raw=True))),
-        ("logistic, 50k × 2,000", 6, lambda: logistic(rows(50_000, 2000))),
-        ("softmax, 200k × 100, 10 classes", 6, lambda: logistic(rows(200_000, 100, 10))),
-        ("probabilities, 1M × 100", 2, lambda: predictions(rows(10**6, 100))),
-        ("LinearSVC, 200k × 64, 10 classes", 50, lambda: svc(rows(200_000, 64, 10), 0.01)),
-        ("LogisticRegressionCV, 200k × 50", 20, lambda: logistic_cv(rows(200_000, 50))),
-        ("PCA + LinearSVC grid, 50k × 64", 40, lambda: grid(rows(50_000, 64, 10))),
-        ("PCA + LinearSVC grid, digits", 10, lambda: grid(datasets.load_digits(return_X_y=True))),
+        ("PCA, 1M × 128, 10 components", 4, lambda: pca(rows(10**6, 128)[0], 10)),
+        ("PCA, 1M × 128, 10, f64", 6, lambda: pca(rows(10**6, 128, dtype=float)[0], 10)),
+        ("PCA, 4M × 16, 4", 8, lambda: pca(rows(4 * 10**6, 16)[0], 4)),
+        ("PCA, 100k × 1,000, 50", 2, lambda: pca(rows(10**5, 1000)[0], 50)),
+        ("PCA, 10k × 4,096, 16", 6, lambda: pca(rows(10**4, 4096)[0], 16)),
+        ("PCA, 20k × 2,000, 10, flat spectrum", 2, lambda: pca(noise(20_000 * scale, 2000), 10)),
+        ("PCA transform, 1M × 128 to 10", 3.5, lambda: transform(rows(10**6, 128)[0], 10)),
+        ("scaler fit and transform, 1M × 128", 12, lambda: scaler(rows(10**6, 128)[0])),
+        ("logistic, 1M × 100", 25, lambda: logistic(rows(10**6, 100))),
+        ("logistic, 1M × 100, raw units", 60, lambda: logistic(rows(10**6, 100, raw=True))),
+        ("logistic, 50k × 2,000", 8, lambda: logistic(rows(50_000, 2000))),
+        ("softmax, 200k × 100, 10 classes", 25, lambda: logistic(rows(200_000, 100, 10))),
+        ("predict, 500k × 64, 100 classes", 2, lambda: predictions(rows(500_000, 64, 100), "predict")),
+        ("LinearSVC, 200k × 64, 10 classes", 1500, lambda: svc(rows(200_000, 64, 10), 0.01)),
+        ("LinearSVC, digits", 2, lambda: svc(datasets.load_digits(return_X_y=True), 1)),
+        ("LogisticRegressionCV, 200k × 50", 50, lambda: logistic_cv(rows(200_000, 50))),
+        ("PCA + LinearSVC grid, 50k × 64", 150, lambda: grid(rows(50_000, 64, 10))),
     ]
     return [Workload(*entry) for entry in entries]
 
@@ -267,9 +272,6 @@ def beyond(scale: float) -> list[Workload]:
     def separable(x: Array, y: Array) -> Data:
         return x, (x.sum(axis=1) + 0.01 * random.normal(size=len(x)) > 0).astype(int)
 
-    def noise(count: int, columns: int) -> Array:
-        return random.standard_normal((max(int(count * scale), 100), columns), dtype=np.float32)
-
     iris, digits = datasets.load_iris(return_X_y=True), datasets.load_digits(return_X_y=True)
     cancer = datasets.load_breast_cancer(return_X_y=True)
     entries: dict[str, Callable[[], Race]] = {
@@ -277,8 +279,7 @@ def beyond(scale: float) -> list[Workload]:
         "PCA, 10M × 2": lambda: pca(rows(10**7, 2)[0], 1),
         "PCA, 500k × 77, column-major": lambda: pca(fortran(*rows(500_000, 77))[0], 5),
         "PCA, 50k × 500, all components": lambda: pca(rows(50_000, 500)[0], None),
-        "PCA, 20k × 2,000, 10, flat spectrum": lambda: pca(noise(20_000, 2000), 10),
-        "PCA, 5k × 6,000, 10, flat spectrum": lambda: pca(noise(5000, 6000), 10),
+        "PCA, 5k × 6,000, 10, flat spectrum": lambda: pca(noise(5000 * scale, 6000), 10),
         "PCA, 500 × 50,000, 20": lambda: pca(rows(500, 50_000)[0], 20),
         "PCA, 200 × 20,000, all, f64": lambda: pca(rows(200, 20_000, dtype=float)[0], None),
         "transform, 50k × 1,001 to 200": lambda: transform(rows(50_000, 1001)[0], 200),
@@ -297,7 +298,9 @@ def beyond(scale: float) -> list[Workload]:
         "logistic, 200k × 50, heavy tails": lambda: logistic(changed(rows(200_000, 50), heavy)),
         "logistic, 200k × 160, one-hot": lambda: logistic(changed(rows(200_000, 10), one_hot)),
         "logistic, 200k × 50, nearly separable": lambda: logistic(changed(rows(200_000, 50), separable), 100),
-        "logistic, 50k × 1,000, independent": lambda: logistic((noise(50_000, 1000), rows(50_000, 2)[1])),
+        "logistic, 50k × 1,000, independent": lambda: logistic(
+            (noise(50_000 * scale, 1000), rows(50_000, 2)[1])
+        ),
         "logistic, 10k × 6,000": lambda: logistic(rows(10_000, 6000)),
         "logistic, 1k × 50,000": lambda: logistic(rows(1000, 50_000)),
         "logistic L1, 200k × 100": lambda: logistic(rows(200_000, 100), 0.01, l1=True),
@@ -306,13 +309,13 @@ def beyond(scale: float) -> list[Workload]:
         "softmax, 200 × 20,000, 5 classes": lambda: logistic(rows(200, 20_000, 5)),
         "softmax, 50k × 64, 100 classes": lambda: logistic(rows(50_000, 64, 100)),
         "softmax, 20k × 784, 10 classes": lambda: logistic(rows(20_000, 784, 10)),
-        "LinearSVC, digits": lambda: svc(digits, 1),
         "LinearSVC, 500k × 21": lambda: svc(rows(500_000, 21), 1),
         "LinearSVC, 1k × 20,000": lambda: svc(rows(1000, 20_000), 1),
         "LinearSVC L1, 100k × 100": lambda: svc(rows(100_000, 100), 0.01, l1=True),
         "LinearSVC L1, 140 × 85, raw, C = 100": lambda: svc(rows(140, 85, raw=True), 100, l1=True),
         "LogisticRegressionCV, 2k × 30": lambda: logistic_cv(rows(2000, 30)),
         "predict, one row": lambda: predictions(iris, "predict", slice(-1, None)),
-        "predict, 500k × 64, 100 classes": lambda: predictions(rows(500_000, 64, 100), "predict"),
+        "probabilities, 1M × 100": lambda: predictions(rows(10**6, 100)),
+        "PCA + LinearSVC grid, digits": lambda: grid(digits),
     }
     return [Workload(name, 1, make) for name, make in entries.items()]
