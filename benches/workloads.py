@@ -155,8 +155,11 @@ def searches(rows: Data, ours: Any, peers: dict[str, Any], means: Callable[[Any]
 def logistic_cv(rows: Data, solvers: Sequence[str] = ("newton-cholesky", "lbfgs")) -> Race:
     settings = {"l1_ratios": (0.0,), "use_legacy_attributes": False, "scoring": "accuracy"}
     peers = {
-        f"scikit-learn, {solver}": linear_model.LogisticRegressionCV(solver=solver, **settings)
+        f"scikit-learn, {solver}{way}": linear_model.LogisticRegressionCV(
+            solver=solver, n_jobs=jobs, **settings
+        )
         for solver in solvers
+        for way, jobs in [("", None), (", by fold", -1)]
     }
     return searches(rows, eigenfit.LogisticRegressionCV(**settings), peers, lambda m: m.scores_.mean(axis=0))
 

@@ -18,7 +18,7 @@ from ._native import Model, Summary
 from ._rows import Data, as_matrix, is_in_memory, validated
 from ._settings import Array, DeviceName, PcaSettings
 from ._sklearn import StrOptions, validating
-from ._storage import is_sparse
+from ._storage import is_narrow, is_sparse
 from ._tensors import on_host
 
 
@@ -194,7 +194,8 @@ class PCA(Estimator, decomposition.PCA):
             raise ValueError("score and score_samples need X in memory")
         x, densities = validated(self, on_host(X), reset=False), []
         for rows in gen_batches(x.shape[0], 1 + (1 << 22) // x.shape[1]):
-            block = (x[rows].toarray() if is_sparse(x) else x[rows]).astype(np.float64, copy=False)
+            block = x[rows].toarray() if is_sparse(x) else x[rows]
+            block = block.astype(np.float32) if is_narrow(block.dtype) else block
             assert_all_finite(block, input_name="X")
             densities.append(gaussian.log_density(block))
         return np.concatenate(densities)

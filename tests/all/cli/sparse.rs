@@ -5,7 +5,8 @@ use super::*;
 /// Two words say the class of each row, and a third is rare.
 fn lines(first: usize) -> String {
     let line = |row: usize| {
-        let (label, word) = (if row.is_multiple_of(2) { "+1" } else { "-1" }, first + row % 2 + 2 * (row % 3));
+        let (label, word) =
+            (if row.is_multiple_of(2) { "+1" } else { "-1" }, first + row % 2 + 2 * (row % 3));
         format!("{label} {word}:0.5 {}:1e-1 {}:2\n", first + 6 + row % 5, first + 20 + row * 7)
     };
     (0..200).map(line).collect()
