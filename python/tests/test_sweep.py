@@ -63,6 +63,12 @@ def test_single_precision_does_not_end_a_fit_beside_huge_cells(device, dtype, se
     assert found in RIGHT, details
 
 
+def test_rounding_beside_a_huge_cell_cannot_pass_for_a_proof_on_sparse_rows():
+    problem = sparse_case(1033)
+    found, details = verdict(problem, "cpu", optimum(problem))
+    assert found in RIGHT, details
+
+
 def test_the_judge_notices_a_poor_fit_and_its_own_failure():
     problem = case(0, "sampled")
     loose = replace(problem, settings=problem.settings | {"tol": 0.9})

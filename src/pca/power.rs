@@ -62,7 +62,10 @@ fn iterate(
     if ending == Ending::Found && complete {
         spectrum.rest = 0.0;
     } else if ending == Ending::Found && columns.swamps(precision.epsilon() * trace, spectrum.rest) {
-        ending = Ending::Floor;
+        match columns.rest_by_column(&spectrum, precision.epsilon()) {
+            Some(rest) => spectrum.rest = rest,
+            None => ending = Ending::Floor,
+        }
     }
     if ending == Ending::Floor && !single && krylov.is_exhausted(spectrum.vectors.view())? {
         (spectrum.rest, ending) = (0.0, Ending::Found);

@@ -160,6 +160,20 @@ impl Columns {
         error > 1e-3 * rest.max(smallest)
     }
 
+    /// The squares outside these leading pairs, where huge columns [swamp](Self::swamps) the trace. What the pairs leave
+    /// of a column is at most the last eigenvalue times its share outside them, and that is nearly 0 for a huge one.
+    pub fn rest_by_column(&self, leading: &Spectrum, epsilon: f64) -> Option<f64> {
+        let (last, mut rest, mut error) = (*leading.values.last()?, 0.0, 0.0);
+        for (squares, loadings) in self.squares.iter().zip(leading.vectors.columns()) {
+            let most = last * ((1.0 - loadings.dot(&loadings)).max(0.0) + epsilon);
+            error += most.min(epsilon * squares);
+            if most > epsilon * squares {
+                rest += squares - along(&leading.values, loadings);
+            }
+        }
+        (!self.swamps(error, rest)).then_some(rest.max(0.0))
+    }
+
     /// Given any A such that AᵀA is S with its columns scaled to norm 1, a factor F of S = FᵀF without null directions.
     pub fn factor(&self, scaled: Array2<f64>) -> Result<Array2<f64>> {
         let null = self.scaled_null();

@@ -134,6 +134,20 @@ fn a_timestamp_beside_word_counts_keeps_the_promise_on_every_device() {
 }
 
 #[test]
+fn power_iteration_keeps_the_noise_variance_of_words_beside_timestamps() {
+    let (mut x, _) = documents(400, 600, 2);
+    let times = noise(400, 2, 5);
+    x.column_mut(7).assign(&(1.7e9 + 3e6 * &times.column(0)));
+    x.column_mut(9).assign(&(1.7e9 + 3e6 * &times.column(0) + 1e5 * &times.column(1)));
+    let [found, exact] = [PcaSolver::Power, PcaSolver::Covariance]
+        .map(|solver| Pca::new(6).solver(solver).fit(&Device::cpu(), &compressed::<f64>(&x)).unwrap());
+    assert_eq!(found.solver(), PcaSolver::Power);
+    assert!((found.noise_variance() / exact.noise_variance() - 1.0).abs() < 1e-6);
+    let ratios = found.explained_variance().iter().zip(exact.explained_variance()).map(|(a, b)| a / b);
+    ratios.for_each(|ratio| assert!((ratio - 1.0).abs() < 1e-8, "{ratio}"));
+}
+
+#[test]
 fn searches_scale_and_reduce_sparse_rows_as_they_do_dense_ones() {
     let (dense, labels) = documents(400, 500, 3);
     let scaled = || Pipeline::new().scale(StandardScaler::new());

@@ -381,10 +381,13 @@ impl<'a, T: Real> Dual<'a, T> {
 
     /// The point with the gradient of the rows' tangents, and how far those lie below the loss. It wakes the rows that
     /// no longer rest.
+    ///
+    /// Xᵀr is summed afresh. The coefficients imply it only up to rounding, which a stiff spring magnifies.
     fn measure(&mut self, fit: &Fit<'_>) -> (Point, f64) {
         let (outputs, stride) = (self.outputs, fit.objective.stride());
         let (mut theta, mut gradient) = (vec![0.0; outputs * stride], vec![0.0; outputs * stride]);
         let (mut z, mut loss, mut below) = (vec![0.0; outputs], 0.0, 0.0);
+        let (mut residuals, mut sums) = (z.clone(), vec![0.0; self.ridge.len() * outputs]);
         for i in 0..self.rows.len() {
             self.rows.get(i + AHEAD).inspect(|row| row.fetch(self.x));
             let row = self.rows[i];
@@ -394,28 +397,35 @@ impl<'a, T: Real> Dual<'a, T> {
                     self.rows.swap(self.active, i);
                     self.active += 1;
                 }
-                gradient[0] -= row.weight * row.sign() * row.dual;
+                residuals[0] = -row.weight * row.sign() * row.dual;
                 two_sided.judge(margin, row.dual)
             } else {
                 let duals = &self.probabilities[row.place..][..outputs];
-                for (k, (total, dual)) in gradient.iter_mut().step_by(stride).zip(duals).enumerate() {
-                    *total += row.weight * (dual - f64::from(k == row.class as usize));
+                for (k, (residual, dual)) in residuals.iter_mut().zip(duals).enumerate() {
+                    *residual = row.weight * (dual - f64::from(k == row.class as usize));
                 }
                 self.decide(&row, &mut z);
                 softmax_judge(&mut z, duals, row.class as usize)
             };
             (loss, below) = (loss + row.weight * found.0, below + row.weight * found.1);
+            gradient.iter_mut().step_by(stride).zip(&residuals).for_each(|(total, r)| *total += r);
+            let (indices, values) = row.entries(self.x);
+            let entries = indices.iter().zip(values).map(|(&j, x)| (j as usize, x.f64()));
+            match residuals[..] {
+                [0.0] => {}
+                [residual] => entries.for_each(|(j, x)| sums[j] += x * residual),
+                _ => entries.for_each(|(j, x)| {
+                    sums[j * outputs..].iter_mut().zip(&residuals).for_each(|(sum, r)| *sum += x * r)
+                }),
+            }
         }
         for (k, (theta, gradient)) in
             theta.chunks_exact_mut(stride).zip(gradient.chunks_exact_mut(stride)).enumerate()
         {
             theta[0] = self.intercepts[k].0;
-            theta[1..]
-                .iter_mut()
-                .zip(self.table[k..].iter().step_by(outputs + 1))
-                .for_each(|(theta, w)| *theta = *w);
-            for &(j, spring) in &self.springs {
-                gradient[1 + j] = spring * (self.anchors[j * outputs + k].centre - theta[1 + j]);
+            for (j, ridge) in self.ridge.iter().enumerate() {
+                theta[1 + j] = self.table[j * (outputs + 1) + k];
+                gradient[1 + j] = sums[j * outputs + k] + ridge * theta[1 + j];
             }
         }
         (fit.point(theta, loss, gradient), below.max(0.0))

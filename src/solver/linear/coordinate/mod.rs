@@ -66,7 +66,7 @@ fn solve_as<T: Real>(
         return Ok(vec![None; models.len()]);
     }
     let each = x.dim().0 * (6 + context.problems.loss.width())
-        + x.dim().1 * (16 + 6 * context.problems.loss.width());
+        + x.dim().1 * (16 + 7 * context.problems.loss.width());
     expect_room(8.0 * (each * models.len().min(rayon::current_num_threads()) + 2 * x.stored()) as f64)?;
     let rows: Lines<'_, T> = x.lines(&Shifts::default());
     let has_lasso = models.iter().zip(&budgets).any(|(problem, budget)| problem.l1 > 0.0 && budget.is_some());

@@ -21,6 +21,8 @@ const OVERSHOOT: f64 = 1.35;
 const MOST_HALVINGS: usize = 40;
 /// Below this share of the objective, a step's gain is lost in rounding.
 const UNMEASURABLE: f64 = 1e-13;
+/// After a move this long, its rounding would stay in the decision values, so they are computed afresh.
+const LONG_MOVE: f64 = 1e3;
 /// Every row has at least this share of its weight as curvature.
 const LEAST_CURVATURE: f64 = 1e-12;
 
@@ -67,6 +69,8 @@ struct Primal<'a, T: Real> {
     /// Each output's [b, w, unused], and its decision values.
     theta: Vec<f64>,
     z: Vec<Vec<f64>>,
+    /// The largest term that the last steps have added to one of them.
+    longest_move: f64,
     /// Each row's ln Σ e^z, where two classes have a first z of 0.
     totals: Vec<f64>,
     /// For one output: each row's probability, and its slope and curvature.
@@ -84,16 +88,17 @@ pub(super) fn solve<T: Real>(
         let is_empty = |j: &usize| used.binary_search(&(*j as u32)).is_err();
         (0..stride - 2).filter(is_empty).for_each(|j| output[1 + j] = 0.0);
     }
-    let decide = |output: &[f64]| match fit.problem.start {
-        Some(_) => (0..count).map(|row| output[0] + rows.dot(row, &output[1..])).collect(),
-        None => vec![output[0]; count],
+    let decide = |theta: &[f64]| -> Vec<Vec<f64>> {
+        let of = |output: &[f64]| (0..count).map(|row| output[0] + rows.dot(row, &output[1..])).collect();
+        theta.chunks_exact(stride).map(of).collect()
     };
     let mut primal = Primal {
         used,
         columns,
         is_hinge: fit.objective.loss == Loss::SquaredHinge,
         rows: (0..count).map(|row| fit.row(row)).collect(),
-        z: theta.chunks_exact(stride).map(decide).collect(),
+        z: decide(&theta),
+        longest_move: 0.0,
         theta,
         totals: vec![0.0; count],
         chances: vec![0.0; count],
@@ -101,6 +106,9 @@ pub(super) fn solve<T: Real>(
     };
     loop {
         fit.note_sweep()?;
+        if std::mem::take(&mut primal.longest_move) > LONG_MOVE {
+            primal.z = decide(&primal.theta);
+        }
         let (point, slopes) = primal.measure(&fit);
         if let Some(ending) = fit.judge(&point, 0.0) {
             return Ok(fit.solution(&point, ending));
@@ -220,7 +228,10 @@ impl<T: Real> Primal<'_, T> {
         variables.retain(|variable| variable.value != self.theta[first + variable.place]);
         for variable in &variables {
             let step = variable.value - self.theta[first + variable.place];
-            self.columns.line(variable.line).for_each(|(row, x)| moves[row] += step * x);
+            for (row, x) in self.columns.line(variable.line) {
+                moves[row] += step * x;
+                self.longest_move = self.longest_move.max((step * x).abs());
+            }
         }
         variables.push(intercept);
         let penalty = |length: f64| {
