@@ -23,6 +23,7 @@ mod device;
 #[cfg(feature = "gpu")]
 mod embedded;
 mod error;
+#[doc(hidden)]
 pub mod files;
 mod labels;
 mod linear;
@@ -74,9 +75,9 @@ pub use scaler::{FittedScaler, StandardScaler};
 pub use selection::{Candidate, Comparison, FittedSearch, GridSearch, LogisticRegressionCv, Rule, Scores};
 pub use solver::linear::{Excess, Separation, Stop};
 pub use sparse::{Sparse, SparseIndex, SparseValues, SparseView};
-pub use split::{
-    Fold, FoldPlan, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest, encode_view as encode_labels,
-};
+#[doc(hidden)]
+pub use split::encode_view as encode_labels;
+pub use split::{Fold, FoldPlan, Folds, GroupKFold, KFold, Split, StratifiedKFold, TrainTest};
 pub use view::{Values, View};
 /// The version of wgpu that [`Device::from_wgpu`] takes.
 #[cfg(feature = "gpu")]

@@ -181,6 +181,8 @@ def sparse_case(seed):
     if seed % 2 == 0 or problem.settings["C"] == np.inf:
         return problem
     n, d, classes = _between(rng, 100, 900), _between(rng, 300, 450), rng.choice([2, 2, 2, 3])
+    # liblinear's penalised intercept is for two classes.
+    classes = 2 if "solver" in problem.settings else classes
     x, y = documents(rng, n, d, classes)
     x, kind = x.toarray(), rng.choice(["plain", "plain", "counts", "units", "timestamp", "ones", "sentinel"])
     if kind in ("counts", "units"):
