@@ -272,10 +272,10 @@ fn hiding(width: f64, residuals: &[f64]) -> f64 {
 
 /// A hopeful estimate of the steps to come, from the step and the logarithm of the excess at the last two checks.
 ///
-/// A relative `gap` below the wanted pairs lets that logarithm fall by 4√gap in a step, once the Ritz values that show it
-/// have settled.
+/// A relative `gap` below the wanted pairs lets that logarithm fall by 4√gap in a step, and faster as further pairs are
+/// found. On a flat spectrum it hardly falls until near the end, when giving up would waste the most.
 fn steps_left(earlier: (usize, f64), last: (usize, f64), gap: f64) -> f64 {
     // Convergence speeds up as the space grows, hence twice the recent rate.
     let rate = 2.0 * (earlier.1 - last.1) / (last.0 - earlier.0) as f64;
-    last.1 / rate.max(2.5 * gap.sqrt()).max(0.2)
+    last.1 / rate.max(6.0 * gap.sqrt()).max(0.7)
 }
