@@ -219,7 +219,7 @@ impl Krylov<'_> {
             if step * size >= 2 * count + 3 * size && space.len >= resolved + size {
                 let (now, gap) =
                     ((step, worst.ln()), 1.0 - values[resolved - 1 + size] / values[resolved - 1]);
-                let left = earlier.replace(now).map_or(0.0, |earlier| steps_left(earlier, now, gap));
+                let left = earlier.replace(now).map_or(0.0, |earlier| steps_left(&blocks, earlier, now, gap));
                 // What is spent is gone, but it counts against an estimate that keeps proving too hopeful.
                 if left * blocks.step_cost(space.len) + *spent / 2.0 > self.budget {
                     return Ok(Stage::TooSlow);
@@ -272,10 +272,13 @@ fn hiding(width: f64, residuals: &[f64]) -> f64 {
 
 /// A hopeful estimate of the steps to come, from the step and the logarithm of the excess at the last two checks.
 ///
-/// A relative `gap` below the wanted pairs lets that logarithm fall by 4√gap in a step, and faster as further pairs are
-/// found. On a flat spectrum it hardly falls until near the end, when giving up would waste the most.
-fn steps_left(earlier: (usize, f64), last: (usize, f64), gap: f64) -> f64 {
+/// A relative `gap` below the wanted pairs lets that logarithm fall by 4√gap in a step, once the Ritz values that show it
+/// have settled.
+fn steps_left(blocks: &Blocks, earlier: (usize, f64), last: (usize, f64), gap: f64) -> f64 {
     // Convergence speeds up as the space grows, hence twice the recent rate.
     let rate = 2.0 * (earlier.1 - last.1) / (last.0 - earlier.0) as f64;
-    last.1 / rate.max(6.0 * gap.sqrt()).max(0.7)
+    let (slow, fast) = (rate.max(2.5 * gap.sqrt()).max(0.2), rate.max(6.0 * gap.sqrt()).max(0.7));
+    // On a flat spectrum it hardly falls until near the end, when giving up would waste the most.
+    let if_flat = 30.0 + 8.0 * blocks.count as f64 / blocks.size as f64 - last.0 as f64;
+    if_flat.min(last.1 / slow).max(last.1 / fast)
 }
