@@ -130,6 +130,7 @@ pub(crate) fn zeros<T: Real>(rows: usize, columns: usize) -> Result<Array2<T>> {
 }
 
 /// Whether any value is NaN or as large as `limit`. It reads in the order of memory.
+#[cfg(feature = "gpu")]
 pub(crate) fn any_beyond<T: Real>(x: ArrayView2<'_, T>, limit: f64) -> bool {
     // Magnitudes order as their bits do, so one that reaches the limit carries into the sign. That vectorises.
     macro_rules! carries {

@@ -88,6 +88,7 @@ impl Frame {
     }
 
     /// The shift, as sparse rows take it.
+    #[cfg(feature = "gpu")]
     pub fn shifts(&self) -> Shifts {
         Shifts::new(self.shift.len(), self.shift.iter().copied().enumerate())
     }
