@@ -255,10 +255,12 @@ impl<L: Label> FittedClassifier<L> {
             Ok(classes.as_slice().unwrap_or_default().iter().map(|&class| class as u32).collect())
         };
         let passes = self.prepare(device, x)?;
-        if passes.borrow_rows().is_some() || device.adapter().is_some() || passes.rates().density.is_some() {
+        let is_whole =
+            passes.borrow_rows().is_some() || device.adapter().is_some() || passes.rates().density.is_some();
+        if is_whole || self.model.map.outputs() < 4 {
             return classify(&passes);
         }
-        // The decision values of all rows of a stream may not fit in memory.
+        // Many decision values for each row of a stream may not fit in memory. Its blocks come one at a time.
         let mut indices = Vec::with_capacity(x.size().0);
         x.for_each_block(device, &mut |block| {
             let found = self.prepare(device, &block).and_then(|passes| classify(&passes));
