@@ -177,7 +177,7 @@ impl FittedScaler {
             return Err(Error::parameter("with_mean", true, "centred rows are not sparse"));
         }
         let out = x.map(|column, value| value * factors[column])?;
-        let has_infinity = (0..x.dim().0).any(|row| out.row(row).any(|entry| entry.1.f64().is_infinite()));
+        let has_infinity = out.view().find(&f64::is_infinite).is_some();
         if has_infinity { Err(x.view().blame(true)) } else { Ok(out) }
     }
 

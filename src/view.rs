@@ -98,6 +98,11 @@ impl<'a> View<'a> {
         either!(self, x => x.len(), x => x.stored())
     }
 
+    /// The values that an average row stores.
+    pub(crate) fn row_values(&self) -> usize {
+        self.stored().div_ceil(self.dim().0.max(1))
+    }
+
     pub(crate) fn get(&self, row: usize, column: usize) -> f64 {
         either!(self,
             x => x[[row, column]].f64(),

@@ -87,12 +87,6 @@ impl Frame {
         Self { weight_unit: if typical > 0.0 { power_of_two(typical, 1000) } else { 1.0 }, ..self }
     }
 
-    /// The shift, as sparse rows take it.
-    #[cfg(feature = "gpu")]
-    pub fn shifts(&self) -> Shifts {
-        Shifts::new(self.shift.len(), self.shift.iter().copied().enumerate())
-    }
-
     /// From Σ s, Σ s·u and Σ s·u² of each column.
     pub fn moments(&self, weight: &[f64], sums: &[f64], squares: &[f64]) -> Moments {
         let mut out = Moments::empty(self.shift.len());

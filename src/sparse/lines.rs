@@ -119,6 +119,11 @@ impl Shifts {
         Self { columns, places }
     }
 
+    /// From a shift for every column.
+    pub fn of(shift: &[f64]) -> Self {
+        Self::new(shift.len(), shift.iter().copied().enumerate())
+    }
+
     /// The columns that have a large offset in these rows of `x`, each with its median.
     pub fn medians(x: SparseView<'_>, rows: &[usize]) -> Vec<(usize, f64)> {
         let finite = rows.iter().flat_map(|&row| x.row(row)).filter(|entry| entry.1.is_finite());

@@ -25,7 +25,7 @@ struct Group<'a, T> {
 impl<T: Real> Job<'_, T> {
     /// `None` if a decision value is not finite.
     pub fn evaluate(&self, batch: &Batch, keep_scores: bool) -> Option<Vec<Evaluation>> {
-        let (p, width) = (self.source.row_values(), batch.loss.width());
+        let (p, width) = (self.source.x.row_values(), batch.loss.width());
         let models = by_weighting(batch);
         let shared = models.chunk_by(|&a, &b| batch.targets[a].weighting == batch.targets[b].weighting);
         let results = map_each(shared.flat_map(|models| groups_of(models, width)).collect(), |models| {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::job::{Job, SLAB, by_weighting, groups_of, map_each};
+use super::job::{Job, SLAB, by_weighting, groups_of, map_each, outputs_of};
 use super::kept::Rows;
 use super::linear::{Block, FEW_OUTPUTS, Linear, Plan};
 use super::losses::{Scored, residuals};
@@ -39,7 +39,7 @@ impl<'a, T: Real> Group<'a, T> {
     }
 
     fn outputs(&self) -> Vec<usize> {
-        self.models.iter().flat_map(|&model| self.batch.outputs_of(&(model..model + 1))).collect()
+        outputs_of(self.batch, self.models)
     }
 
     /// Writes those sums, and what each output has been divided by.

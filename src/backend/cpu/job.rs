@@ -38,7 +38,7 @@ impl<T: Real> Job<'_, T> {
     ///
     /// Even with every range in progress at once, they hold no more than an eighth of X and 32 MiB.
     pub fn parts(&self, work: usize, bytes: usize, least_rows: usize) -> Vec<Range<usize>> {
-        let (n, p) = (self.source.x.dim().0, self.source.row_values());
+        let (n, p) = (self.source.x.dim().0, self.source.x.row_values());
         let budget = n.saturating_mul(p) / 8 * self.source.x.precision().pick(4, 8) + (32 << 20);
         let most = (budget / bytes.max(1)).max(1);
         // Columns are read at full speed only in long runs.
@@ -50,8 +50,7 @@ impl<T: Real> Job<'_, T> {
 
     /// The outputs of some models of a batch.
     pub fn linear(&self, batch: &Batch, models: &[usize], normalise: bool) -> Linear<T> {
-        let outputs: Vec<usize> =
-            models.iter().flat_map(|&model| batch.outputs_of(&(model..model + 1))).collect();
+        let outputs = outputs_of(batch, models);
         Linear::new(&self.source, (&batch.map, &outputs), (&self.frame.shift, &self.frame.scale), normalise)
     }
 
@@ -68,6 +67,11 @@ impl<T: Real> Job<'_, T> {
             }
         }
     }
+}
+
+/// The outputs of some models of a batch, by number.
+pub(super) fn outputs_of(batch: &Batch, models: &[usize]) -> Vec<usize> {
+    models.iter().flat_map(|&model| batch.outputs_of(&(model..model + 1))).collect()
 }
 
 /// The models of a batch, with those of one weighting together.

@@ -35,7 +35,7 @@ pub(super) struct Source<'a, T> {
 impl<'a, T: Real> Source<'a, T> {
     pub fn new(x: View<'a>, simd: SimdLevel, shift: &[f64], scale: &[f64]) -> Self {
         if x.sparse().is_some() {
-            let shifts = Shifts::new(shift.len(), shift.iter().copied().enumerate());
+            let shifts = Shifts::of(shift);
             return Self {
                 x,
                 simd,
@@ -53,11 +53,6 @@ impl<'a, T: Real> Source<'a, T> {
 
     pub fn columns(&self) -> usize {
         self.x.dim().1
-    }
-
-    /// The values that an average row stores.
-    pub fn row_values(&self) -> usize {
-        self.x.stored().div_ceil(self.x.dim().0.max(1))
     }
 
     /// Whether a panel by column costs less to load than one by row.

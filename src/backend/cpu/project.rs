@@ -23,12 +23,12 @@ use crate::view::View;
 
 /// The fewest rows that are worth a task.
 pub(super) fn least_rows(x: View<'_>, outputs: usize) -> usize {
-    let p = x.stored().div_ceil(x.dim().0.max(1));
+    let p = x.row_values();
     (TASK_WORK / (p * outputs + (p + outputs) * READ_WORK)).max(48)
 }
 
 /// Whether these sparse rows meet so few coefficients that readying all of them would not pay.
-pub(super) fn are_few(x: SparseView<'_>) -> bool {
+fn are_few(x: SparseView<'_>) -> bool {
     2 * (x.stored() + x.dim().0) < x.dim().1
 }
 

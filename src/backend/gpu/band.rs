@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::backend::frame::Frame;
-use crate::sparse::{Lines, SparseView};
+use crate::sparse::{Lines, Shifts, SparseView};
 
 /// The most terms that one invocation adds.
 const PIECE: usize = 64;
@@ -44,7 +44,7 @@ pub fn most_lines(x: SparseView<'_>, bands: &[Range<usize>]) -> usize {
 impl Band {
     /// The band and its words. `None` if a value is not finite.
     pub fn new(x: SparseView<'_>, frame: &Frame) -> Option<(Self, Vec<u32>)> {
-        let (shifted, columns) = (x.lines::<f64>(&frame.shifts()), x.dim().1);
+        let (shifted, columns) = (x.lines::<f64>(&Shifts::of(&frame.shift)), x.dim().1);
         let (mut starts, mut indices, mut values) = (vec![0], Vec::new(), Vec::new());
         for row in 0..shifted.len() {
             for (j, value) in

@@ -277,14 +277,17 @@ fn show(summary: &Summary, pca: &FittedPca, scatter: Option<Plot>) -> Outcome<Do
             Plot::coefficients(names, component)?.title(format!("Loadings of PC{k}")).axes("Loading", ""),
         );
     }
-    let tabled = pca.n_components().min(TABLED);
-    let mut grid = Grid::new(["feature".into()].into_iter().chain((1..=tabled).map(|k| format!("PC{k}"))));
-    for (name, column) in names.iter().zip(loadings.columns()).filter(|_| names.len() <= MOST_TABLED) {
-        grid.row(
-            [name.clone()].into_iter().chain(column.iter().take(tabled).map(|value| format!("{value:.4}"))),
-        );
-    }
     if names.len() <= MOST_TABLED {
+        let tabled = pca.n_components().min(TABLED);
+        let mut grid =
+            Grid::new(["feature".into()].into_iter().chain((1..=tabled).map(|k| format!("PC{k}"))));
+        for (name, column) in names.iter().zip(loadings.columns()) {
+            grid.row(
+                [name.clone()]
+                    .into_iter()
+                    .chain(column.iter().take(tabled).map(|value| format!("{value:.4}"))),
+            );
+        }
         document.details(format!("Every loading of the first {}", counted(tabled, "component")), grid);
     }
     document.notes(&summary.notes);
